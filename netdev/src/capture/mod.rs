@@ -1,0 +1,1 @@
+//! Records what crosses a link.

@@ -1,0 +1,1 @@
+//! Packet faults around any link.

@@ -1,0 +1,88 @@
+//! What a device needs to know about its host, and shares with the other processes on it.
+
+use std::io;
+use std::net::IpAddr;
+
+use softrnic_wire::Qpn;
+
+/// How many QP numbers a process claims at a time.
+pub const BLOCK_SIZE: u32 = 4096;
+
+/// A name that one process of a network namespace holds at a time, and loses when it dies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Claim {
+    /// The QP numbers from `BLOCK_SIZE` times this. The first and last block are never claimed.
+    Block(u16),
+    /// A port of the connection manager, in one of its port spaces.
+    Port { space: u16, port: u16 },
+    /// The duty to answer those management datagrams on this interface that concern no process.
+    Manager,
+}
+
+impl Claim {
+    /// The block that `qpn` belongs to.
+    pub fn block_of(qpn: Qpn) -> Self {
+        Self::Block((qpn.get() / BLOCK_SIZE) as u16)
+    }
+}
+
+/// The port as the host sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PortStatus {
+    pub up: bool,
+    /// The largest IP packet.
+    pub mtu: usize,
+    pub mac: [u8; 6],
+    /// The interface's name and index; the loopback's for a device that is not attached.
+    pub interface: String,
+    pub interface_index: u32,
+    /// The GID table. Entry 0 is link-local IPv6 and entry 1 the first IPv4 address. An address
+    /// keeps its index for as long as it exists, so removals leave holes.
+    pub addresses: Vec<Option<IpAddr>>,
+}
+
+/// What the port has carried, for all processes on the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortCounters {
+    pub packets_sent: u64,
+    pub bytes_sent: u64,
+    pub packets_received: u64,
+    pub bytes_received: u64,
+    /// Packets that could not leave: no route, no neighbour, too long, or a stalled receiver.
+    pub send_discards: u64,
+    /// Packets that were malformed, damaged or lost for lack of room.
+    pub receive_errors: u64,
+}
+
+/// Addresses, routes and the names that processes share.
+pub trait Host {
+    /// The port's present state.
+    fn status(&self) -> &PortStatus;
+
+    /// The device's address that packets to `destination` come from, or why there is none.
+    fn source_for(&mut self, destination: IpAddr) -> io::Result<IpAddr>;
+
+    /// Claims a free block of QP numbers, whose packets arrive from now on.
+    fn claim_block(&mut self) -> io::Result<u16>;
+
+    /// Takes `claim`. False if it is held already, by this process or another.
+    fn claim(&mut self, claim: Claim) -> io::Result<bool>;
+
+    /// Gives `claim` up.
+    fn release(&mut self, claim: Claim);
+
+    /// Whether any process holds `claim`.
+    fn is_claimed(&mut self, claim: Claim) -> bool;
+
+    /// Receives packets for `group` from now on, this process's own among them. Joins do not nest.
+    fn join(&mut self, group: IpAddr) -> io::Result<()>;
+
+    /// Undoes a join.
+    fn leave(&mut self, group: IpAddr);
+
+    /// The totals. The link counts packets, bytes and its own discards.
+    fn counters(&mut self) -> PortCounters;
+
+    /// Adds packets that the device found malformed or damaged to the totals.
+    fn count_receive_errors(&mut self, count: u64);
+}

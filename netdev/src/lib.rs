@@ -1,0 +1,18 @@
+//! The links of softrnic: everything that moves packets and byte streams.
+//!
+//! This crate serves the other softrnic crates and has no stable interface of its own.
+
+#![doc(hidden)]
+
+pub mod capture;
+pub mod fault;
+mod host;
+mod link;
+pub mod memory;
+pub mod stream;
+pub mod system;
+mod time;
+
+pub use host::{BLOCK_SIZE, Claim, Host, PortCounters, PortStatus};
+pub use link::{Arrival, Descriptors, Destination, Link, Slot};
+pub use time::Time;

@@ -1,0 +1,1 @@
+//! iWARP under a queue pair.

@@ -1,0 +1,1 @@
+//! An RDMA network card made of software.

@@ -1,0 +1,1 @@
+//! The C layouts of libibverbs and librdmacm.

@@ -1,0 +1,17 @@
+//! The verbs trait, which softrnic's device and hardware both implement, and a safe API over it.
+//!
+//! Programs use these through the `softrnic` crate, which re-exports them.
+
+#[doc(hidden)]
+pub mod abi;
+pub mod cm;
+mod error;
+pub mod hardware;
+mod provider;
+pub mod safe;
+mod types;
+
+pub use error::{Error, PostError, Result};
+pub use provider::Verbs;
+pub use softrnic_wire::{Gid, Key, Psn, Qpn};
+pub use types::*;

@@ -1,0 +1,169 @@
+//! The IP and UDP headers around a RoCEv2 packet.
+
+use std::net::IpAddr;
+
+use pnet_packet::ip::IpNextHeaderProtocols::Udp;
+use pnet_packet::ipv4::{Ipv4Flags, Ipv4Packet, MutableIpv4Packet};
+use pnet_packet::ipv6::{Ipv6Packet, MutableIpv6Packet};
+use pnet_packet::udp::{MutableUdpPacket, UdpPacket};
+use pnet_packet::util::checksum;
+
+use crate::{Gid, Malformed};
+
+/// The UDP port of RoCEv2.
+pub const ROCE_PORT: u16 = 4791;
+/// The length of an IPv4 header; RoCEv2 allows no options.
+pub const IPV4_LEN: usize = 20;
+/// The length of an IPv6 header; RoCEv2 allows no extension headers.
+pub const IPV6_LEN: usize = 40;
+/// The length of a UDP header.
+pub const UDP_LEN: usize = 8;
+/// The space that every UD receive buffer starts with.
+pub const GRH_LEN: usize = 40;
+
+const IPV4_CHECKSUM_WORD: usize = 5;
+
+/// What the IP and UDP headers of a RoCEv2 packet say. Both addresses are of one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub source_port: u16,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    /// IPv6 only.
+    pub flow_label: u32,
+    /// IPv4 only.
+    pub ip_id: u16,
+}
+
+/// A RoCEv2 packet cut at the end of its UDP header, without any link padding.
+#[derive(Clone, Copy, Debug)]
+pub struct Opened<'a> {
+    pub envelope: Envelope,
+    /// The whole IP packet.
+    pub packet: &'a [u8],
+    /// From the BTH to the end of the ICRC.
+    pub body: &'a [u8],
+}
+
+impl Envelope {
+    /// The length of the IP and UDP headers together.
+    pub fn header_len(&self) -> usize {
+        UDP_LEN + if self.destination.is_ipv4() { IPV4_LEN } else { IPV6_LEN }
+    }
+
+    /// Checks the headers of the IP packet that `bytes` starts with.
+    pub fn parse(bytes: &[u8]) -> Result<Opened<'_>, Malformed> {
+        let (mut envelope, ip_len, total_len) = match bytes.first().map(|byte| byte >> 4) {
+            Some(4) => Self::parse_ipv4(bytes)?,
+            Some(6) => Self::parse_ipv6(bytes)?,
+            Some(version) => return Err(Malformed::Field("IP version", version.into())),
+            None => return Err(Malformed::Truncated("IP header")),
+        };
+        let packet = bytes.get(..total_len).ok_or(Malformed::Truncated("IP packet"))?;
+        let udp = packet.get(ip_len..).and_then(UdpPacket::new);
+        let udp = udp.ok_or(Malformed::Truncated("UDP header"))?;
+        if udp.get_destination() != ROCE_PORT {
+            return Err(Malformed::Field("UDP destination port", udp.get_destination().into()));
+        }
+        if usize::from(udp.get_length()) != total_len - ip_len {
+            return Err(Malformed::Field("UDP length", udp.get_length().into()));
+        }
+        envelope.source_port = udp.get_source();
+        Ok(Opened { envelope, packet, body: &packet[ip_len + UDP_LEN..] })
+    }
+
+    fn parse_ipv4(bytes: &[u8]) -> Result<(Self, usize, usize), Malformed> {
+        let ip = Ipv4Packet::new(bytes).ok_or(Malformed::Truncated("IPv4 header"))?;
+        if usize::from(ip.get_header_length()) * 4 != IPV4_LEN {
+            return Err(Malformed::Field("IPv4 header length", ip.get_header_length().into()));
+        }
+        if ip.get_next_level_protocol() != Udp {
+            return Err(Malformed::Field("IP protocol", ip.get_next_level_protocol().0.into()));
+        }
+        if ip.get_flags() & Ipv4Flags::MoreFragments != 0 || ip.get_fragment_offset() != 0 {
+            return Err(Malformed::Field("IPv4 fragment offset", ip.get_fragment_offset().into()));
+        }
+        if ip.get_checksum() != checksum(&bytes[..IPV4_LEN], IPV4_CHECKSUM_WORD) {
+            return Err(Malformed::Field("IPv4 header checksum", ip.get_checksum().into()));
+        }
+        let envelope = Self {
+            source: ip.get_source().into(),
+            destination: ip.get_destination().into(),
+            source_port: 0,
+            traffic_class: ip.get_dscp() << 2 | ip.get_ecn(),
+            hop_limit: ip.get_ttl(),
+            flow_label: 0,
+            ip_id: ip.get_identification(),
+        };
+        Ok((envelope, IPV4_LEN, ip.get_total_length().into()))
+    }
+
+    fn parse_ipv6(bytes: &[u8]) -> Result<(Self, usize, usize), Malformed> {
+        let ip = Ipv6Packet::new(bytes).ok_or(Malformed::Truncated("IPv6 header"))?;
+        if ip.get_next_header() != Udp {
+            return Err(Malformed::Field("IP protocol", ip.get_next_header().0.into()));
+        }
+        let envelope = Self {
+            source: ip.get_source().into(),
+            destination: ip.get_destination().into(),
+            source_port: 0,
+            traffic_class: ip.get_traffic_class(),
+            hop_limit: ip.get_hop_limit(),
+            flow_label: ip.get_flow_label(),
+            ip_id: 0,
+        };
+        Ok((envelope, IPV6_LEN, IPV6_LEN + usize::from(ip.get_payload_length())))
+    }
+
+    /// Writes the headers at the start of `packet`, whose length is that of the whole IP packet.
+    ///
+    /// IPv4 forbids fragmenting, and the UDP checksum is zero, as RoCEv2 asks.
+    pub fn emit(&self, packet: &mut [u8]) {
+        const ROOM: &str = "the buffer holds the headers";
+        let total_len = packet.len();
+        let ip_len = self.header_len() - UDP_LEN;
+        packet[..ip_len + UDP_LEN].fill(0);
+        if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {
+            let mut ip = MutableIpv4Packet::new(packet).expect(ROOM);
+            ip.set_version(4);
+            ip.set_header_length((IPV4_LEN / 4) as u8);
+            ip.set_dscp(self.traffic_class >> 2);
+            ip.set_ecn(self.traffic_class & 3);
+            ip.set_total_length(total_len as u16);
+            ip.set_identification(self.ip_id);
+            ip.set_flags(Ipv4Flags::DontFragment);
+            ip.set_ttl(self.hop_limit);
+            ip.set_next_level_protocol(Udp);
+            ip.set_source(source);
+            ip.set_destination(destination);
+            let sum = checksum(&packet[..IPV4_LEN], IPV4_CHECKSUM_WORD);
+            packet[IPV4_CHECKSUM_WORD * 2..][..2].copy_from_slice(&sum.to_be_bytes());
+        } else {
+            let mut ip = MutableIpv6Packet::new(packet).expect(ROOM);
+            ip.set_version(6);
+            ip.set_traffic_class(self.traffic_class);
+            ip.set_flow_label(self.flow_label & 0xf_ffff);
+            ip.set_payload_length((total_len - IPV6_LEN) as u16);
+            ip.set_next_header(Udp);
+            ip.set_hop_limit(self.hop_limit);
+            ip.set_source(Gid::from(self.source).0.into());
+            ip.set_destination(Gid::from(self.destination).0.into());
+        }
+        let mut udp = MutableUdpPacket::new(&mut packet[ip_len..]).expect(ROOM);
+        udp.set_source(self.source_port);
+        udp.set_destination(ROCE_PORT);
+        udp.set_length((total_len - ip_len) as u16);
+    }
+}
+
+impl Opened<'_> {
+    /// What a UD receiver finds before the data: the IP header, at the end of 40 bytes.
+    pub fn grh(&self) -> [u8; GRH_LEN] {
+        let ip_len = self.envelope.header_len() - UDP_LEN;
+        let mut grh = [0; GRH_LEN];
+        grh[GRH_LEN - ip_len..].copy_from_slice(&self.packet[..ip_len]);
+        grh
+    }
+}

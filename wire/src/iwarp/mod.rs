@@ -1,0 +1,1 @@
+//! iWARP: MPA, DDP and RDMAP.

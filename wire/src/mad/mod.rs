@@ -1,0 +1,1 @@
+//! Management datagrams and the connection manager's messages.
