@@ -1,0 +1,60 @@
+//! The command line: one module for each subcommand, with its `Args` and its `main`.
+
+mod manual;
+mod options;
+mod run;
+mod signals;
+mod supervisor;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// An RDMA network card made of software: RoCEv2 and iWARP in user space
+#[derive(Parser)]
+#[command(name = "softrnic", version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program, which sees the device softrnic0, as do its children
+    Run(Box<run::Args>),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the manual pages into a directory
+    Manual(manual::Pages),
+}
+
+/// The status of a command that could not do its job, as for clap's usage errors.
+const TROUBLE: u8 = 2;
+
+pub(crate) fn main() -> ExitCode {
+    let outcome = match CommandLine::parse().command {
+        Command::Run(args) => run::main(*args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Manual(args) => manual::pages(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("softrnic: {error:#}");
+        ExitCode::from(TROUBLE)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        super::CommandLine::command().debug_assert();
+    }
+}

@@ -1,0 +1,81 @@
+//! `softrnic run`: starts a program with the devices, and stays as its parent.
+
+use std::ffi::OsString;
+use std::io;
+use std::process::{Child, Command, ExitCode, ExitStatus};
+
+use anyhow::Result;
+use rustix::process::Signal;
+
+use super::options::Options;
+use super::signals::{self, Signals};
+use super::supervisor::Supervisor;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+const PASSED_ON: [i32; 11] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGABRT,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGTERM,
+    libc::SIGCONT,
+    libc::SIGTSTP,
+    libc::SIGWINCH,
+];
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let signals =
+        Signals::divert(PASSED_ON.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))?;
+    let supervisor = Supervisor::begin(args.options.devices()?)?;
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    supervisor.equip(&mut command)?;
+    // SIGKILL cannot be caught, so the kernel passes that one on.
+    signals.prepare(&mut command, Signal::KILL);
+    let status = match command.spawn() {
+        Ok(child) => attend(child, &signals)?,
+        Err(error) => return Ok(explain_failed_start(&command, &error)),
+    };
+    Ok(signals::end_like(supervisor.finish(status)?))
+}
+
+/// Passes signals on until `child` ends.
+fn attend(mut child: Child, signals: &Signals) -> io::Result<ExitStatus> {
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        let signal = signals.next()?;
+        if signal.number != libc::SIGCHLD && !signal.from_terminal {
+            signals::send(child.id(), signal.number);
+        }
+        if signal.number == libc::SIGTSTP {
+            signals::suffer(signal.number);
+        }
+    }
+}
+
+/// Gives the status that a shell would.
+fn explain_failed_start(command: &Command, error: &io::Error) -> ExitCode {
+    let program = command.get_program().to_string_lossy();
+    let missing = error.kind() == io::ErrorKind::NotFound;
+    if missing && !program.contains('/') {
+        eprintln!("softrnic: cannot run {program:?}: no such program in PATH");
+    } else {
+        eprintln!("softrnic: cannot run {program:?}: {error}");
+    }
+    ExitCode::from(if missing { 127 } else { 126 })
+}
