@@ -1,1 +1,71 @@
-//! Records what crosses a link.
+//! Records packets in one pcapng file that any number of devices and processes share.
+//!
+//! The file is all that they share. Each appends whole blocks under a lock, after reading what the
+//! others have added, which tells it what is recorded already and whether a writer died halfway.
+
+mod blocks;
+mod file;
+mod lock;
+mod seen;
+mod stream;
+pub mod tcp;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub use stream::StreamRecorder;
+
+use self::blocks::Interface;
+use self::file::{SharedFile, Turn};
+use crate::Time;
+
+/// The comment on a packet that a rule hit on arrival, after its sender had recorded it.
+pub const SECOND_RECORD: &str = "softrnic: recorded a second time, on arrival";
+
+/// Where a record's time comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
+    Wall,
+    Simulated(Time),
+}
+
+/// A share in a capture file. Clones write through the same descriptor.
+#[derive(Clone, Debug)]
+pub struct Capture(Arc<Mutex<SharedFile>>);
+
+impl Capture {
+    /// Joins the capture at `path` if any process has it open, and starts it afresh otherwise.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = SharedFile::open(path).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot capture to {}: {error}", path.display()))
+        })?;
+        Ok(Self(Arc::new(Mutex::new(file))))
+    }
+
+    /// Removes the half-written packet that a killed process may have left at the end.
+    pub fn repair(&self) {
+        self.with_turn(|_| Ok(()));
+    }
+
+    fn with_turn(&self, work: impl FnOnce(&mut Turn<'_>) -> io::Result<()>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).with_turn(work);
+    }
+
+    /// Records an IP packet. Call this before the packet leaves, so that its receiver finds it.
+    pub fn sent(&self, clock: Clock, packet: &[u8], comments: &[String]) {
+        self.with_turn(|turn| turn.append(clock, Interface::Sent, packet, comments));
+    }
+
+    /// Records an IP packet, unless its sender has. `shared` says that other processes get it too.
+    pub fn received(&self, clock: Clock, packet: &[u8], shared: bool, comments: &[String]) {
+        self.with_turn(|turn| match (turn.seen().arrive(packet, shared), comments) {
+            (false, _) => turn.append(clock, Interface::Received, packet, comments),
+            (true, []) => Ok(()),
+            (true, _) => {
+                let comments = [comments, &[SECOND_RECORD.into()]].concat();
+                turn.append(clock, Interface::Received, packet, &comments)
+            }
+        });
+    }
+}

@@ -1,0 +1,97 @@
+//! What the file holds already, so that a packet with both ends in the capture is recorded once.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
+
+use rustc_hash::FxHashMap;
+use softrnic_wire::envelope::UDP_LEN;
+use softrnic_wire::icrc;
+
+use super::blocks::Interface;
+use super::tcp::{FIN, Ip, RST, SYN, Segment};
+
+/// How many packets are remembered at least, which is more than can be on their way.
+pub(super) const CAPACITY: usize = 1 << 16;
+/// Enough of a RoCE packet for its transport headers, or a management datagram's IDs.
+const IDENTIFYING_LEN: usize = 56;
+
+/// What is known of one RoCE packet, or of one direction of a TCP connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Entry {
+    /// Whether the sender takes part in the capture.
+    sent: bool,
+    /// How often it was recorded on arrival, by anyone.
+    records: u32,
+    /// How often it arrived here.
+    arrivals: u32,
+    /// TCP: the sequence number after the last one recorded.
+    pub(super) end: u32,
+    /// TCP: which of FIN and RST were recorded.
+    pub(super) ending: u8,
+}
+
+/// Forgets the older half whenever the newer is full.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    newer: FxHashMap<u64, Entry>,
+    older: FxHashMap<u64, Entry>,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Leaves out all that links rewrite: the IP and UDP headers but for the addresses, and the ICRC.
+/// TCP goes by connection, since offloads cut and join its segments.
+fn key(packet: &[u8]) -> Option<u64> {
+    if let Some(segment) = Segment::parse(packet) {
+        return Some(hash((segment.source, segment.destination)));
+    }
+    let ip = Ip::parse(packet)?;
+    let len = (ip.total_len - ip.header_len).checked_sub(UDP_LEN + icrc::LEN)?;
+    let start = ip.payload(packet).get(UDP_LEN..)?.get(..len.min(IDENTIFYING_LEN))?;
+    Some(hash((ip.source, ip.destination, len, start)))
+}
+
+impl Seen {
+    fn entry(&mut self, key: u64) -> &mut Entry {
+        if self.newer.len() >= CAPACITY {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.entry(key).or_insert_with(|| self.older.remove(&key).unwrap_or_default())
+    }
+
+    /// Notes a record in the file, given the start of its IP packet.
+    pub(super) fn note(&mut self, interface: Interface, packet: &[u8]) {
+        let Some(key) = key(packet) else { return };
+        let entry = self.entry(key);
+        if let Some(segment) = Segment::parse(packet) {
+            if segment.flags & SYN != 0 {
+                *entry = Entry::default();
+            }
+            entry.end = segment.end();
+            entry.ending |= segment.flags & (FIN | RST);
+        }
+        match interface {
+            Interface::Sent => entry.sent = true,
+            Interface::Received => entry.records = entry.records.saturating_add(1),
+        }
+    }
+
+    /// Notes an arrival here, and says whether the file has it already.
+    pub(super) fn arrive(&mut self, packet: &[u8], shared: bool) -> bool {
+        let Some(key) = key(packet) else { return false };
+        let shared = shared || Ip::parse(packet).is_some_and(|ip| ip.destination.is_multicast());
+        let entry = self.entry(key);
+        entry.arrivals = entry.arrivals.saturating_add(1);
+        entry.sent || shared && entry.arrivals <= entry.records
+    }
+
+    /// What is recorded of the bytes from one socket to another.
+    pub(super) fn flow(&self, ends: (SocketAddr, SocketAddr)) -> Option<Entry> {
+        let key = hash(ends);
+        self.newer.get(&key).or_else(|| self.older.get(&key)).copied()
+    }
+}

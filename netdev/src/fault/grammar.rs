@@ -1,0 +1,280 @@
+//! Reads a rule. Text that parses today must parse, with the same meaning, for ever.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use softrnic_wire::Qpn;
+use softrnic_wire::roce::Opcode;
+
+use super::names::{ERRNOS, STATUSES, VERBS};
+use super::packet::{FAMILIES, Kind};
+use super::rule::{CERTAIN, Effect};
+use super::{Action, Event, Nth, PacketRule, Rule, Trigger, Way, WorkQueue};
+
+const DEFAULT_DELAY: Duration = Duration::from_millis(10);
+
+type Parser = fn(&Parts<'_>) -> Parsed<Action>;
+
+/// Each action, the keys that it takes, and what reads it.
+const ACTIONS: &[(&str, (&[&str], Parser))] = {
+    const FILTERS: &[&str] = &["dir", "opcode", "qp", "nth"];
+    const FILTERS_AND_BY: &[&str] = &["by", "dir", "opcode", "qp", "nth"];
+    &[
+        ("drop", (FILTERS, |parts| packet(parts, Effect::Drop, parts.value))),
+        ("duplicate", (FILTERS, |parts| packet(parts, Effect::Duplicate, parts.value))),
+        ("reorder", (FILTERS_AND_BY, reorder)),
+        ("corrupt", (FILTERS, |parts| packet(parts, Effect::Corrupt, parts.value))),
+        ("delay", (FILTERS_AND_BY, delay)),
+        ("fail", (&["errno", "nth"], fail)),
+        ("complete", (&["queue", "qp", "nth"], complete)),
+        ("raise", (&["after", "nth", "qp"], raise)),
+    ]
+};
+
+/// Why a rule was refused: the rule, the place in it and what is allowed there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuleError(String);
+
+impl RuleError {
+    pub(super) fn new(rule: &str, column: Option<usize>, problem: &str) -> Self {
+        let place = column.map(|column| format!(", column {column}")).unwrap_or_default();
+        Self(format!("fault rule `{}`{place}: {problem}", rule.escape_debug()))
+    }
+}
+
+impl fmt::Display for RuleError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for RuleError {}
+
+/// What is wrong, and the address of the word in the rule's text that it is wrong with.
+struct Mistake(usize, String);
+
+type Parsed<T> = Result<T, Mistake>;
+
+fn mistake(word: &str, problem: impl Into<String>) -> Mistake {
+    Mistake(word.as_ptr().addr(), problem.into())
+}
+
+fn expected(word: &str, what: &str) -> Mistake {
+    match word {
+        "" => mistake(word, format!("expected {what}")),
+        _ => mistake(word, format!("`{}` is not {what}", word.escape_debug())),
+    }
+}
+
+impl FromStr for Rule {
+    type Err = RuleError;
+
+    fn from_str(text: &str) -> Result<Self, RuleError> {
+        let text = text.trim();
+        let action = parse(text).map_err(|Mistake(address, problem)| {
+            let before = &text[..address - text.as_ptr().addr()];
+            RuleError::new(text, Some(before.chars().count() + 1), &problem)
+        })?;
+        Ok(Self { text: text.into(), action })
+    }
+}
+
+/// A rule cut into words, all of them slices of its text.
+struct Parts<'a> {
+    action: &'a str,
+    value: Option<&'a str>,
+    settings: Vec<(&'static str, &'a str)>,
+}
+
+impl<'a> Parts<'a> {
+    fn get<T>(&self, key: &str, read: impl FnOnce(&'a str) -> Parsed<T>) -> Parsed<Option<T>> {
+        self.settings.iter().find(|(name, _)| *name == key).map(|(_, word)| read(word)).transpose()
+    }
+
+    fn nth(&self) -> Parsed<Nth> {
+        Ok(self.get("nth", nth)?.unwrap_or_else(Nth::all))
+    }
+
+    /// The action's value, or the empty place where it belongs.
+    fn subject(&self) -> &'a str {
+        self.value.unwrap_or(&self.action[self.action.len()..])
+    }
+}
+
+fn parse(text: &str) -> Parsed<Action> {
+    let mut items = text.split(',').map(|item| match item.split_once('=') {
+        Some((name, value)) => (name.trim(), Some(value.trim())),
+        None => (item.trim(), None),
+    });
+    let (action, value) = items.next().unwrap_or((text, None));
+    let (keys, parser) = choose(action, "an action", ACTIONS.iter().copied())?;
+    let mut parts = Parts { action, value, settings: Vec::new() };
+    for (word, value) in items {
+        if ACTIONS.iter().any(|(name, _)| word.eq_ignore_ascii_case(name)) {
+            return Err(mistake(word, format!("`{word}` needs a rule of its own")));
+        }
+        let key = choose(word, &format!("a key of `{action}`"), keys.iter().map(|&k| (k, k)))?;
+        if parts.settings.iter().any(|(name, _)| *name == key) {
+            return Err(mistake(word, format!("`{key}` is given twice")));
+        }
+        let value = value.ok_or_else(|| mistake(word, format!("`{key}` needs `=` and a value")))?;
+        parts.settings.push((key, value));
+    }
+    parser(&parts)
+}
+
+fn choose<T>(
+    word: &str,
+    what: &str,
+    choices: impl IntoIterator<Item = (&'static str, T)>,
+) -> Parsed<T> {
+    let mut names = Vec::new();
+    for (name, value) in choices {
+        if word.eq_ignore_ascii_case(name) {
+            return Ok(value);
+        }
+        names.push(name);
+    }
+    Err(expected(word, &format!("{what}; choose from {}", names.join(", "))))
+}
+
+fn packet(parts: &Parts<'_>, effect: Effect, percentage: Option<&str>) -> Parsed<Action> {
+    let ways = [("out", Some(Way::Out)), ("in", Some(Way::In)), ("both", None)];
+    Ok(Action::Packet(PacketRule {
+        effect,
+        chance: percentage.map_or(Ok(CERTAIN), chance)?,
+        way: parts.get("dir", |word| choose(word, "a direction", ways))?.unwrap_or(Some(Way::Out)),
+        kinds: parts.get("opcode", kinds)?.unwrap_or_default(),
+        qp: parts.get("qp", qpn)?,
+        nth: parts.nth()?,
+    }))
+}
+
+fn reorder(parts: &Parts<'_>) -> Parsed<Action> {
+    packet(parts, Effect::Reorder(parts.get("by", count)?.unwrap_or(1)), parts.value)
+}
+
+fn delay(parts: &Parts<'_>) -> Parsed<Action> {
+    match (parts.value, parts.get("by", duration)?) {
+        (Some(word), None) if !word.ends_with('%') => {
+            packet(parts, Effect::Delay(duration(word)?), None)
+        }
+        (value, by) => packet(parts, Effect::Delay(by.unwrap_or(DEFAULT_DELAY)), value),
+    }
+}
+
+fn fail(parts: &Parts<'_>) -> Parsed<Action> {
+    let word = without_prefix(parts.subject(), "ibv_");
+    let verb = choose(word, "a verb that can fail", VERBS.iter().map(|&verb| (verb, verb)))?;
+    let errno = parts.get("errno", |word| match number(word) {
+        Some(errno @ 1..4096) => Ok(errno as i32),
+        _ => choose(word, "an errno", ERRNOS.iter().copied()),
+    })?;
+    Ok(Action::Fail { verb, errno: errno.unwrap_or(libc::ENOMEM), nth: parts.nth()? })
+}
+
+fn complete(parts: &Parts<'_>) -> Parsed<Action> {
+    let word = without_prefix(parts.subject(), "ibv_wc_");
+    let status = match STATUSES.iter().find(|(_, code)| number(word) == Some((*code).into())) {
+        Some(&(_, code)) => code,
+        None => choose(word, "an error status", STATUSES.iter().copied())?,
+    };
+    let queues = [("send", WorkQueue::Send), ("recv", WorkQueue::Receive)];
+    let queue = parts.get("queue", |word| choose(word, "a queue", queues))?;
+    let queue = queue.unwrap_or(WorkQueue::Send);
+    Ok(Action::Complete { status, queue, qp: parts.get("qp", qpn)?, nth: parts.nth()? })
+}
+
+fn raise(parts: &Parts<'_>) -> Parsed<Action> {
+    let events = [
+        ("port_down", Event::PortDown),
+        ("port_up", Event::PortUp),
+        ("qp_fatal", Event::QpFatal),
+        ("device_fatal", Event::DeviceFatal),
+    ];
+    let event = choose(parts.subject(), "an event", events)?;
+    let when = match (parts.get("after", duration)?, parts.get("nth", count)?) {
+        (Some(time), None) => Trigger::After(time),
+        (None, Some(count)) => Trigger::Request(count),
+        _ => {
+            let problem = "`raise` needs either `after=TIME` or `nth=N`, the Nth send request";
+            return Err(mistake(parts.action, problem));
+        }
+    };
+    Ok(Action::Raise { event, when, qp: parts.get("qp", qpn)? })
+}
+
+fn without_prefix<'a>(word: &'a str, prefix: &str) -> &'a str {
+    match word.split_at_checked(prefix.len()) {
+        Some((start, rest)) if start.eq_ignore_ascii_case(prefix) => rest,
+        _ => word,
+    }
+}
+
+fn number(word: &str) -> Option<u64> {
+    let digits = without_prefix(word, "0x");
+    let radix = if digits.len() < word.len() { 16 } else { 10 };
+    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+}
+
+/// A decimal fraction times ten to the power `places`, if that is a whole number.
+fn scaled(word: &str, places: usize) -> Option<u64> {
+    let (whole, fraction) = word.split_once('.').unwrap_or((word, ""));
+    let digits = format!("{whole}{fraction}");
+    let zeros = places.checked_sub(fraction.len())?;
+    let plain = digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse::<u64>().ok().filter(|_| plain)?.checked_mul(10u64.pow(zeros as u32))
+}
+
+fn chance(word: &str) -> Parsed<u32> {
+    let billionths = word.strip_suffix('%').and_then(|percent| scaled(percent, 7));
+    let valid = billionths.and_then(|value| u32::try_from(value).ok()).filter(|&v| v <= CERTAIN);
+    valid.ok_or_else(|| expected(word, "a chance from 0% to 100%, such as 0.5%"))
+}
+
+fn duration(word: &str) -> Parsed<Duration> {
+    let units = [("ns", 0), ("us", 3), ("ms", 6), ("s", 9)];
+    let nanos = units.iter().find_map(|&(unit, places)| scaled(word.strip_suffix(unit)?, places));
+    let wrong = || expected(word, "a time in s, ms, us or ns, such as 1.5ms");
+    nanos.map(Duration::from_nanos).ok_or_else(wrong)
+}
+
+fn count(word: &str) -> Parsed<u64> {
+    number(word).filter(|&count| count > 0).ok_or_else(|| expected(word, "a count from 1"))
+}
+
+fn qpn(word: &str) -> Parsed<Qpn> {
+    match number(word) {
+        Some(value @ 1..=0xff_ffff) => Ok(Qpn::new(value as u32)),
+        _ => Err(expected(word, "a QP number from 1 to 0xffffff")),
+    }
+}
+
+fn nth(list: &str) -> Parsed<Nth> {
+    let range = |word: &str| {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        let last = if last.is_empty() { Some(u64::MAX) } else { number(last) };
+        let range = number(first).zip(last).filter(|&(first, last)| 0 < first && first <= last);
+        range.ok_or_else(|| expected(word, "a count from 1 or a range, such as 3, 3-5 or 3-"))
+    };
+    list.split('+').map(range).collect::<Parsed<_>>().map(Nth)
+}
+
+fn kinds(list: &str) -> Parsed<Vec<Kind>> {
+    let mut kinds = Vec::new();
+    for word in list.split('+') {
+        let named = |opcode: &Opcode| {
+            number(word) == Some(opcode.byte().into())
+                || word.eq_ignore_ascii_case(opcode.name())
+                || word.eq_ignore_ascii_case(&opcode.to_string())
+        };
+        let before = kinds.len();
+        kinds.extend((0..=u8::MAX).filter_map(Opcode::from_byte).filter(named).map(Kind::Exact));
+        if kinds.len() == before {
+            let what = "an opcode's number, its name (such as SEND_LAST) or a family";
+            kinds.push(choose(word, what, FAMILIES)?);
+        }
+    }
+    Ok(kinds)
+}

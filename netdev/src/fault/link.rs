@@ -1,0 +1,250 @@
+//! The link that applies packet rules, and records what comes of them.
+
+use std::time::Duration;
+
+use softrnic_wire::envelope::Envelope;
+use softrnic_wire::icrc;
+
+use super::held::{Held, Packet};
+use super::packet::damage;
+use super::{Injector, Rule, Way};
+use crate::capture::{Capture, Clock, tcp};
+use crate::{Arrival, Descriptors, Destination, Host, Link, Slot, Time};
+
+/// How soon a held packet tries a congested path again.
+const RETRY: Duration = Duration::from_micros(100);
+
+/// Wraps `link` in the packet rules among `rules`, and records its packets in `capture`. With
+/// neither, `link` comes back as it is.
+pub fn wrap(
+    link: Box<dyn Link>,
+    rules: &[Rule],
+    seed: u64,
+    capture: Option<Capture>,
+) -> Box<dyn Link> {
+    let injector = Injector::new(rules, seed);
+    let touches = |way| injector.acts_on(way) || capture.is_some();
+    let (touches_out, touches_in) = (touches(Way::Out), touches(Way::In));
+    if !touches_out && !touches_in {
+        return link;
+    }
+    Box::new(Wrapper {
+        recorder: Recorder { capture, simulated: link.descriptors().is_none() },
+        link,
+        injector,
+        touches_out,
+        touches_in,
+        draft: Vec::new(),
+        draft_to: None,
+        outgoing: Held::new(),
+        incoming: Held::new(),
+        retry_at: Time::default(),
+    })
+}
+
+struct Wrapper {
+    link: Box<dyn Link>,
+    injector: Injector,
+    recorder: Recorder,
+    touches_out: bool,
+    touches_in: bool,
+    /// What the device writes into, since a slot of `link` cannot be read back.
+    draft: Vec<u8>,
+    draft_to: Option<Destination>,
+    outgoing: Held<Destination>,
+    incoming: Held<Delivery>,
+    retry_at: Time,
+}
+
+/// An [`Arrival`] without its bytes.
+#[derive(Clone, Copy)]
+struct Delivery {
+    check_icrc: bool,
+    shared: bool,
+}
+
+struct Recorder {
+    capture: Option<Capture>,
+    simulated: bool,
+}
+
+impl Recorder {
+    fn record<T>(&self, now: Time, way: Way, shared: bool, packet: &Packet<T>) {
+        let Some(capture) = &self.capture else { return };
+        let clock = if self.simulated { Clock::Simulated(now) } else { Clock::Wall };
+        let comments = packet.fate.comments(packet.extra_copy);
+        match way {
+            Way::Out => capture.sent(clock, &packet.bytes, &comments),
+            Way::In => capture.received(clock, &packet.bytes, shared, &comments),
+        }
+    }
+}
+
+/// Gives an IP packet its ICRC or TCP checksum.
+fn seal(packet: &mut [u8]) {
+    match Envelope::parse(packet).map(|opened| opened.packet.len()) {
+        Ok(len) => icrc::seal(&mut packet[..len]),
+        Err(_) => tcp::seal(packet),
+    }
+}
+
+/// Queues a packet that is not lost, and its copy if it is to have one.
+fn hold<T: Copy>(held: &mut Held<T>, now: Time, packet: Packet<T>) {
+    let Packet { bytes, route, fate, .. } = &packet;
+    let overtakes = fate.overtaken_by == 0;
+    let copy = fate.duplicated.then(|| Packet {
+        bytes: bytes.clone(),
+        route: *route,
+        fate: fate.clone(),
+        extra_copy: true,
+    });
+    for packet in [packet].into_iter().chain(copy) {
+        held.push(now, packet);
+    }
+    if overtakes {
+        held.overtake(now);
+    }
+}
+
+impl Wrapper {
+    /// Sends the held packets that are to leave by `time`, for as long as there is room.
+    fn release(&mut self, now: Time, time: Time) {
+        while let Some(packet) = self.outgoing.due(time) {
+            let Some(slot) = self.link.reserve(now, packet.route, packet.bytes.len()) else {
+                self.retry_at = now + RETRY;
+                return;
+            };
+            let roce = Envelope::parse(&packet.bytes).ok().map(|opened| opened.envelope);
+            if let Some(envelope) = roce {
+                let source_port = slot.source_port.unwrap_or(envelope.source_port);
+                Envelope { ip_id: slot.ip_id, source_port, ..envelope }.emit(&mut packet.bytes);
+            }
+            if slot.needs_icrc || self.recorder.capture.is_some() {
+                seal(&mut packet.bytes);
+            }
+            if let Some(choice) = packet.fate.damage {
+                damage(&mut packet.bytes, choice);
+            }
+            self.recorder.record(now, Way::Out, false, packet);
+            slot.packet.copy_from_slice(&packet.bytes);
+            match (packet.fate.corrupts() && !slot.needs_icrc, roce) {
+                (false, _) => self.link.commit(now),
+                // The receiver will not look at the ICRC, but it does check the UDP length.
+                (true, Some(envelope)) => {
+                    slot.packet[envelope.header_len() - 3] ^= 1;
+                    self.link.commit(now);
+                }
+                // Whoever finishes the checksum would hide the damage, so the segment ends here.
+                (true, None) => {}
+            }
+            self.outgoing.pop();
+        }
+    }
+}
+
+/// Hands over the held arrivals that are due, and returns how many there were.
+fn deliver_due(
+    held: &mut Held<Delivery>,
+    recorder: &Recorder,
+    now: Time,
+    deliver: &mut dyn FnMut(Arrival<'_>),
+) -> usize {
+    let mut count = 0;
+    while let Some(packet) = held.due(now) {
+        let Delivery { check_icrc, shared } = packet.route;
+        recorder.record(now, Way::In, shared, packet);
+        deliver(Arrival { packet: &packet.bytes, check_icrc, shared });
+        held.pop();
+        count += 1;
+    }
+    count
+}
+
+impl Link for Wrapper {
+    fn reserve(&mut self, now: Time, to: Destination, len: usize) -> Option<Slot<'_>> {
+        if !self.touches_out {
+            return self.link.reserve(now, to, len);
+        }
+        self.draft_to = None;
+        self.release(now, now);
+        if self.outgoing.is_full() {
+            return None;
+        }
+        let Slot { ip_id, source_port, needs_icrc, .. } = self.link.reserve(now, to, len)?;
+        self.draft.resize(len, 0);
+        self.draft_to = Some(to);
+        Some(Slot { packet: &mut self.draft, ip_id, source_port, needs_icrc })
+    }
+
+    fn commit(&mut self, now: Time) {
+        if !self.touches_out {
+            return self.link.commit(now);
+        }
+        let Some(route) = self.draft_to.take() else { return };
+        let fate = self.injector.judge_packet(Way::Out, &self.draft);
+        let bytes = std::mem::take(&mut self.draft);
+        let mut packet = Packet { bytes, route, fate, extra_copy: false };
+        if packet.fate.dropped {
+            seal(&mut packet.bytes);
+            self.recorder.record(now, Way::Out, false, &packet);
+        } else {
+            hold(&mut self.outgoing, now, packet);
+            self.release(now, now);
+        }
+    }
+
+    fn flush(&mut self, now: Time) {
+        self.release(now, now);
+        self.link.flush(now);
+    }
+
+    fn receive(&mut self, now: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize {
+        if !self.touches_in {
+            return self.link.receive(now, limit, deliver);
+        }
+        let Self { link, injector, recorder, incoming, .. } = self;
+        let released = deliver_due(incoming, recorder, now, deliver);
+        let arrived = link.receive(now, limit, &mut |arrival| {
+            let fate = injector.judge_packet(Way::In, arrival.packet);
+            let mut bytes = arrival.packet.to_vec();
+            if !arrival.check_icrc && (fate.corrupts() || recorder.capture.is_some()) {
+                seal(&mut bytes);
+            }
+            if let Some(choice) = fate.damage.filter(|_| !fate.dropped) {
+                damage(&mut bytes, choice);
+            }
+            let check_icrc = arrival.check_icrc || fate.corrupts();
+            let route = Delivery { check_icrc, shared: arrival.shared };
+            let packet = Packet { bytes, route, fate, extra_copy: false };
+            if packet.fate.dropped {
+                recorder.record(now, Way::In, route.shared, &packet);
+            } else {
+                hold(incoming, now, packet);
+                deliver_due(incoming, recorder, now, deliver);
+            }
+        });
+        // Lost and held packets count too: the caller stops reading when there are none.
+        released + arrived
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        let outgoing = self.outgoing.deadline().map(|due| due.max(self.retry_at));
+        Time::earliest(self.link.deadline(), Time::earliest(outgoing, self.incoming.deadline()))
+    }
+
+    fn descriptors(&self) -> Option<Descriptors> {
+        self.link.descriptors()
+    }
+
+    fn watch(&mut self, watched: bool) -> bool {
+        self.link.watch(watched)
+    }
+
+    fn service(&mut self, now: Time) -> bool {
+        self.link.service(now)
+    }
+
+    fn host(&mut self) -> &mut dyn Host {
+        self.link.host()
+    }
+}
