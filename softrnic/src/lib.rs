@@ -1,1 +1,47 @@
-//! An RDMA network card made of software.
+//! An RDMA network card made of software: RoCEv2 and iWARP inside your process.
+//!
+//! It needs no hardware, kernel module, daemon or privilege, so a test needs no set-up:
+//!
+//! ```
+//! use softrnic::Request;
+//!
+//! let device = softrnic::open("softrnic0")?;
+//! let (client, server) = device.connected_pair()?;
+//!
+//! let inbox = server.pd().region(5)?;
+//! server.post_recv(1, &inbox)?;
+//! client.run(Request::send(&client.pd().region_from(b"hello")?))?;
+//!
+//! assert_eq!(server.wait_recv()?.byte_len, 5);
+//! assert_eq!(inbox.to_vec()?, b"hello");
+//! # Ok::<(), softrnic::Error>(())
+//! ```
+//!
+//! [`open`] also opens hardware, by its name. [`Builder`] sets a software device's options.
+//! Objects are shared handles, destroyed when their last clone and user are gone.
+
+mod builder;
+
+pub use builder::{Builder, open};
+pub use softrnic_rxe::config::{Check, LinkKind};
+pub use softrnic_verbs::safe::{
+    AddressHandle, CompletionChannel, CompletionQueue, ConnectRequest, Device, DeviceMemory,
+    Endpoint, Listener, ProtectionDomain, QpOptions, QueuePair, Region, Request,
+    SharedReceiveQueue, Slice, Slices, Window,
+};
+pub use softrnic_verbs::{
+    Access, AddressVector, Advice, AsyncEvent, Completion, DeviceAttr, Error, EventKind, Features,
+    Gid, GidEntry, GidType, Key, MemoryRange, Mtu, Notify, PortAttr, PostError, Psn, QpAttr,
+    QpCaps, QpState, QpType, Qpn, QueueLevel, Remote, Result, SrqAttr, Status, Subject, Transport,
+    WcOpcode, WindowType,
+};
+
+/// The trait under the safe API, with one method for each verb, and the values only it takes.
+pub mod verbs {
+    pub use softrnic_verbs::{
+        AhHandle, Bind, ChannelHandle, CmChannelHandle, CmId, CqHandle, CqInfo, CqInit, DmHandle,
+        DmRange, FastRegistration, MrChange, MrHandle, MrInfo, MwHandle, MwInfo, NewChannel,
+        PdHandle, QpInfo, QpInit, Queue, RecvWr, SendFlags, SendOp, SendWr, Sge, SrqHandle,
+        UdTarget, Verbs, cm,
+    };
+}
