@@ -1,0 +1,330 @@
+//! The link that joins the same-host link and an interface's wire.
+
+mod host;
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use softrnic_wire::envelope::Envelope;
+
+use super::poller::Pollers;
+use super::port::Port;
+use super::same_host::{self, Inbox, MAX_PACKET, Outbox, Peer, Purpose, Room};
+use super::shared::{Board, Claims, Scope};
+use super::wire::Wire;
+use crate::{Arrival, Claim, Descriptors, Destination, Host, Link, PortCounters, Slot, Time};
+
+/// One thing leads to another: a caller to its ring, and that to its departure.
+const SERVICE_ROUNDS: usize = 4;
+
+/// Where the reserved packet goes.
+#[derive(Clone, Copy)]
+enum Path {
+    Ring(Peer),
+    Wire,
+    Letter([Scope; 2], Claim),
+    Multicast(Destination),
+    Nowhere,
+}
+
+pub(super) struct SystemLink {
+    pollers: Pollers,
+    port: Port,
+    claims: Claims,
+    board: Board,
+    outbox: Outbox,
+    inbox: Inbox,
+    wire: Option<Box<dyn Wire>>,
+    groups: Vec<IpAddr>,
+    /// The block under which this process is in the board's audience. It has no QPs.
+    seat: Option<u16>,
+    /// A name that shows in /proc/net/unix while any group is joined. `softrnic pair` waits for it.
+    group_sign: Option<OwnedFd>,
+    /// The members of the audience that the packet in hand is copied to.
+    audience: Vec<(u16, Peer)>,
+    reserved: Option<(Path, usize)>,
+    /// Holds a reserved packet that is not written in its final place.
+    scratch: Vec<u8>,
+    retry: Option<Time>,
+    /// What has been sent or lost and is not yet on the board.
+    uncounted: PortCounters,
+}
+
+impl SystemLink {
+    /// Opens the port on `interface`, and gives it the wire that `attach` makes.
+    pub(super) fn open(
+        interface: Option<&str>,
+        attach: impl FnOnce(&Port, &Pollers) -> io::Result<Option<Box<dyn Wire>>>,
+    ) -> io::Result<Self> {
+        let pollers = Pollers::new()?;
+        let port = Port::open(interface, &pollers.control)?;
+        let board = Board::open(port.scope(), &pollers.control)?;
+        let wire = attach(&port, &pollers)?;
+        let (outbox, inbox) = same_host::open(&pollers)?;
+        let mut link = Self {
+            claims: Claims::new(port.scope()),
+            pollers,
+            port,
+            board,
+            outbox,
+            inbox,
+            wire,
+            groups: Vec::new(),
+            seat: None,
+            group_sign: None,
+            audience: Vec::new(),
+            reserved: None,
+            scratch: Vec::new(),
+            retry: None,
+            uncounted: PortCounters::default(),
+        };
+        if link.wire.as_ref().is_some_and(|wire| wire.relays()) {
+            link.take_seat()?;
+        }
+        Ok(link)
+    }
+
+    /// The wire, if a packet of `len` bytes can leave on it.
+    fn wire_for(&mut self, len: usize) -> Option<&mut Box<dyn Wire>> {
+        let status = self.port.status();
+        self.wire.as_mut().filter(|_| status.up && len <= status.mtu && !self.port.is_loopback())
+    }
+
+    /// `None` if the path is congested.
+    fn choose_path(&mut self, now: Time, to: Destination, len: usize) -> Option<Path> {
+        if len > MAX_PACKET {
+            return Some(Path::Nowhere);
+        }
+        if to.address.is_multicast() {
+            self.gather_audience();
+            for index in 0..self.audience.len() {
+                self.check_room(now, self.audience[index].1, len)?;
+            }
+            return Some(Path::Multicast(to));
+        }
+        let Some(devices) = self.port.devices_at(to.address) else {
+            return Some(if self.wire_for(len).is_some() { Path::Wire } else { Path::Nowhere });
+        };
+        let peer = match to.owner {
+            Claim::Block(block) => match self.outbox.find(block, &self.pollers.control) {
+                Ok(holder) => holder.unwrap_or(Peer::SELF),
+                Err(_) => return Some(Path::Nowhere),
+            },
+            claim if devices[0] == self.port.scope() && self.claims.holds(claim) => Peer::SELF,
+            claim => return Some(Path::Letter(devices, claim)),
+        };
+        Some(if self.check_room(now, peer, len)? { Path::Ring(peer) } else { Path::Nowhere })
+    }
+
+    /// Whether `peer` takes a packet of `len` bytes, or `None` if it is worth waiting for.
+    fn check_room(&mut self, now: Time, peer: Peer, len: usize) -> Option<bool> {
+        match self.outbox.room(now, peer, len) {
+            Room::Congested(retry) => {
+                self.retry = Time::earliest(self.retry.filter(|&at| at > now), Some(retry));
+                None
+            }
+            room => Some(room == Room::Free),
+        }
+    }
+
+    fn gather_audience(&mut self) {
+        self.audience.clear();
+        let control = &self.pollers.control;
+        let seats = self.board.audience(control);
+        for seat in seats.iter() {
+            match self.outbox.find(seat, control) {
+                Ok(Some(peer)) => self.audience.push((seat, peer)),
+                Ok(None) => {
+                    // Its holder has ended. Asking again covers one that sat down just now.
+                    seats.set(seat, false);
+                    if self.claims.is_held_by_anyone(Claim::Block(seat)) {
+                        seats.set(seat, true);
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn copy_to_audience(&mut self, packet: &[u8]) {
+        for &(seat, peer) in &self.audience {
+            let is_copied = self.outbox.push(peer, packet, Purpose::Copy(seat));
+            self.uncounted.receive_errors += u64::from(!is_copied);
+        }
+    }
+
+    fn multicast(&mut self, now: Time, to: Destination, len: usize) {
+        let scratch = std::mem::take(&mut self.scratch);
+        self.copy_to_audience(&scratch[..len]);
+        if let Some(wire) = self.wire_for(len)
+            && let Some(slot) = wire.reserve(now, to, len)
+        {
+            slot.packet.copy_from_slice(&scratch[..len]);
+            wire.commit(now);
+        }
+        self.scratch = scratch;
+    }
+
+    fn publish_counts(&mut self) {
+        self.uncounted.receive_errors += self.inbox.take_errors();
+        if let Some(wire) = &mut self.wire {
+            wire.take_losses(&mut self.uncounted);
+        }
+        if self.uncounted != PortCounters::default() {
+            self.board.count(std::mem::take(&mut self.uncounted));
+        }
+    }
+}
+
+/// The group that `packet` is addressed to, if any.
+fn group_of(packet: &[u8]) -> Option<IpAddr> {
+    // Looking at one byte spares unicast packets the parsing.
+    let may_be_multicast = match packet.first()? >> 4 {
+        4 => packet.get(16)? >> 4 == 0xe,
+        _ => *packet.get(24)? == 0xff,
+    };
+    may_be_multicast.then(|| Some(Envelope::parse(packet).ok()?.envelope.destination))?
+}
+
+impl Link for SystemLink {
+    fn reserve(&mut self, now: Time, to: Destination, len: usize) -> Option<Slot<'_>> {
+        self.reserved = None;
+        let path = self.choose_path(now, to, len)?;
+        let mut slot = Slot { packet: &mut [], ip_id: 0, source_port: None, needs_icrc: false };
+        if let Path::Multicast(_) = path
+            && let Some(wire) = self.wire_for(len)
+        {
+            let Slot { ip_id, source_port, needs_icrc, .. } = wire.reserve(now, to, len)?;
+            slot = Slot { packet: &mut [], ip_id, source_port, needs_icrc };
+        }
+        match path {
+            Path::Wire => slot = self.wire.as_mut()?.reserve(now, to, len)?,
+            Path::Ring(peer) => slot.packet = self.outbox.slot(peer, len),
+            _ => {
+                self.scratch.resize(len.max(self.scratch.len()), 0);
+                slot.packet = &mut self.scratch[..len];
+            }
+        }
+        self.reserved = Some((path, len));
+        Some(slot)
+    }
+
+    fn commit(&mut self, now: Time) {
+        let Some((path, len)) = self.reserved.take() else { return };
+        let mut is_sent = true;
+        match path {
+            Path::Ring(peer) => self.outbox.commit(peer, len, Purpose::Direct),
+            Path::Wire => self.wire.iter_mut().for_each(|wire| wire.commit(now)),
+            Path::Letter(devices, claim) => {
+                let names = devices.into_iter().map(|device| device.name_of(claim));
+                is_sent = self.outbox.post(names, &self.scratch[..len]);
+            }
+            Path::Multicast(to) => self.multicast(now, to, len),
+            Path::Nowhere => is_sent = false,
+        }
+        if is_sent {
+            self.uncounted.packets_sent += 1;
+            self.uncounted.bytes_sent += len as u64;
+        } else {
+            self.uncounted.send_discards += 1;
+        }
+    }
+
+    fn flush(&mut self, now: Time) {
+        self.reserved = None;
+        self.retry.take_if(|retry| *retry <= now);
+        self.outbox.flush();
+        if let Some(wire) = &mut self.wire {
+            wire.flush(now);
+        }
+        self.publish_counts();
+    }
+
+    fn receive(&mut self, _: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize {
+        let (mut count, mut bytes) = (0, 0);
+        let mut admit = |arrival: Arrival<'_>| {
+            if group_of(arrival.packet).is_none_or(|group| self.groups.contains(&group)) {
+                count += 1;
+                bytes += arrival.packet.len() as u64;
+                deliver(arrival);
+            }
+        };
+        // The wire comes first: a relayed disconnect must not overtake the last acknowledgement.
+        if let Some(wire) = &mut self.wire {
+            wire.receive(limit, &mut admit);
+        }
+        self.inbox.receive(limit, &self.pollers, |packet, purpose| {
+            let shared = match purpose {
+                Purpose::Direct => false,
+                Purpose::Copy(seat) if self.seat == Some(seat) => group_of(packet).is_none(),
+                Purpose::Copy(_) => return,
+            };
+            admit(Arrival { packet, check_icrc: false, shared });
+        });
+        if count > 0 {
+            self.uncounted.packets_received += count as u64;
+            self.uncounted.bytes_received += bytes;
+            self.publish_counts();
+        }
+        count
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        Time::earliest(self.retry, self.wire.as_ref().and_then(|wire| wire.deadline()))
+    }
+
+    fn descriptors(&self) -> Option<Descriptors> {
+        let Pollers { packets, control } = &self.pollers;
+        Some(Descriptors { packets: packets.as_raw_fd(), control: control.as_raw_fd() })
+    }
+
+    fn watch(&mut self, watched: bool) -> bool {
+        let mut is_waiting = false;
+        // Doorbells are silenced only here. If `receive` did it, a thread that polls could take
+        // the ring that was to wake the sleeper, which would then never ask for another.
+        for fd in watched.then(|| self.pollers.packets.ready()).into_iter().flatten() {
+            if !self.inbox.silence(fd) {
+                is_waiting |= self.wire.as_mut().is_some_and(|wire| wire.confirm_readable());
+            }
+        }
+        self.inbox.watch(watched) || is_waiting
+    }
+
+    fn service(&mut self, now: Time) -> bool {
+        self.reserved = None;
+        let mut has_changed = false;
+        let mut relayed = Vec::new();
+        for _ in 0..SERVICE_ROUNDS {
+            let Self { pollers, inbox, outbox, .. } = self;
+            let mut ready = pollers.control.ready().peekable();
+            if ready.peek().is_none() {
+                break;
+            }
+            for fd in ready {
+                if let Some(listener) = self.claims.listener(fd) {
+                    inbox.accept(listener, outbox, pollers);
+                } else if self.port.service(fd) {
+                    has_changed = true;
+                } else if !inbox.service(fd, outbox, pollers)
+                    && !outbox.service(fd, &pollers.control)
+                    && !self.board.service(fd, &pollers.control)
+                    && let Some(wire) = &mut self.wire
+                {
+                    wire.service(now, fd, &pollers.control, &mut |p| relayed.push(p.to_vec()));
+                }
+            }
+        }
+        if !relayed.is_empty() {
+            self.gather_audience();
+            relayed.iter().for_each(|packet| self.copy_to_audience(packet));
+        }
+        self.outbox.flush();
+        self.publish_counts();
+        has_changed
+    }
+
+    fn host(&mut self) -> &mut dyn Host {
+        self
+    }
+}

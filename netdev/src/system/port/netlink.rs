@@ -1,0 +1,172 @@
+//! Requests to the kernel's routing service, and its notifications.
+//!
+//! Only the attributes that are asked for are decoded, so those of a newer kernel do no harm.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+const HEADER_LEN: usize = 16;
+/// The kernel fills no datagram beyond this.
+const DATAGRAM_LEN: usize = 32 << 10;
+
+pub(super) const DUMP: u16 = libc::NLM_F_DUMP as u16;
+pub(super) const CREATE: u16 = libc::NLM_F_CREATE as u16;
+
+/// One message without its netlink header.
+#[derive(Clone, Copy)]
+pub(super) struct Message<'a> {
+    pub(super) kind: u16,
+    sequence: u32,
+    body: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// The fixed part of `N` bytes, and the attributes that follow it.
+    pub(super) fn split<const N: usize>(self) -> Option<(&'a [u8; N], Attributes<'a>)> {
+        self.body.split_first_chunk().map(|(fixed, rest)| (fixed, Attributes(rest)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Attributes<'a>(&'a [u8]);
+
+impl<'a> Attributes<'a> {
+    pub(super) fn get(self, wanted: u16) -> Option<&'a [u8]> {
+        let mut rest = self.0;
+        loop {
+            let len = usize::from(u16::from_ne_bytes(field(rest, 0)?));
+            let value = rest.get(4..len)?;
+            if u16::from_ne_bytes(field(rest, 2)?) == wanted {
+                return Some(value);
+            }
+            rest = rest.get(len.next_multiple_of(4)..)?;
+        }
+    }
+
+    pub(super) fn array<const N: usize>(self, wanted: u16) -> Option<[u8; N]> {
+        self.get(wanted)?.try_into().ok()
+    }
+
+    pub(super) fn number(self, wanted: u16) -> Option<u32> {
+        self.array(wanted).map(u32::from_ne_bytes)
+    }
+
+    pub(super) fn address(self, wanted: u16) -> Option<IpAddr> {
+        parse_address(self.get(wanted)?)
+    }
+}
+
+/// The `N` bytes at `offset`.
+pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+pub(super) fn parse_address(bytes: &[u8]) -> Option<IpAddr> {
+    let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    ipv4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+/// The address family's number and the address's bytes.
+pub(super) fn encode_address(address: IpAddr) -> (u8, Vec<u8>) {
+    match address {
+        IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
+        IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),
+    }
+}
+
+fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+    std::iter::from_fn(move || {
+        let len = u32::from_ne_bytes(field(datagram, 0)?) as usize;
+        let message = Message {
+            kind: u16::from_ne_bytes(field(datagram, 4)?),
+            sequence: u32::from_ne_bytes(field(datagram, 8)?),
+            body: datagram.get(HEADER_LEN..len)?,
+        };
+        datagram = datagram.get(len.next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// A routing socket. The kernel answers within the call that asks, so nothing here waits.
+pub(super) struct Netlink {
+    socket: OwnedFd,
+    sequence: u32,
+}
+
+impl Netlink {
+    /// A socket for requests if `groups` is 0, and otherwise for those `RTMGRP_*` notifications.
+    pub(super) fn open(groups: i32) -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+        net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
+        Ok(Self { socket, sequence: 0 })
+    }
+
+    /// Sends a request, and collects what `parse` makes of the answers.
+    pub(super) fn request<T>(
+        &mut self,
+        (kind, flags): (u16, u16),
+        fixed: &[u8],
+        attributes: &[(u16, &[u8])],
+        parse: impl Fn(Message) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        self.sequence = self.sequence.wrapping_add(1);
+        // A dump ends with a message of its own; anything else is made to end with an error code.
+        let ending = if flags & DUMP == DUMP { 0 } else { libc::NLM_F_ACK };
+        let mut request = vec![0; 4];
+        request.extend(kind.to_ne_bytes());
+        request.extend((flags | (libc::NLM_F_REQUEST | ending) as u16).to_ne_bytes());
+        request.extend(self.sequence.to_ne_bytes());
+        request.extend([0; 4]);
+        request.extend(fixed);
+        for (kind, value) in attributes {
+            request.extend((4 + value.len() as u16).to_ne_bytes());
+            request.extend(kind.to_ne_bytes());
+            request.extend(*value);
+            request.resize(request.len().next_multiple_of(4), 0);
+        }
+        let len = request.len() as u32;
+        request[..4].copy_from_slice(&len.to_ne_bytes());
+        net::send(&self.socket, &request, SendFlags::empty())?;
+
+        let mut answers = Vec::new();
+        let mut datagram = vec![0; DATAGRAM_LEN];
+        loop {
+            let (len, _) = net::recv(&self.socket, &mut datagram[..], RecvFlags::empty())?;
+            for message in messages(&datagram[..len]).filter(|m| m.sequence == self.sequence) {
+                if ![libc::NLMSG_DONE, libc::NLMSG_ERROR].contains(&message.kind.into()) {
+                    answers.extend(parse(message));
+                    continue;
+                }
+                return match field(message.body, 0).map_or(0, i32::from_ne_bytes) {
+                    0.. => Ok(answers),
+                    code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                };
+            }
+        }
+    }
+
+    /// Hands over the waiting notifications. Returns false if some were lost.
+    pub(super) fn notifications(&self, mut each: impl FnMut(Message)) -> bool {
+        let mut is_complete = true;
+        let mut datagram = vec![0; DATAGRAM_LEN];
+        loop {
+            match net::recv(&self.socket, &mut datagram[..], RecvFlags::empty()) {
+                Ok((len, _)) => messages(&datagram[..len]).for_each(&mut each),
+                Err(Errno::NOBUFS) => is_complete = false,
+                Err(_) => return is_complete,
+            }
+        }
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

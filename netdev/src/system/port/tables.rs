@@ -1,0 +1,73 @@
+//! The kernel's interfaces, addresses, routes and neighbours.
+
+use std::io;
+use std::net::IpAddr;
+
+use super::netlink::{self, DUMP, Netlink, field};
+
+/// A next hop of another family than the destination's.
+const RTA_VIA: u16 = 18;
+
+#[derive(Clone, Debug)]
+pub(super) struct Interface {
+    pub(super) index: u32,
+    pub(super) name: String,
+    /// An `ARPHRD_*` number.
+    pub(super) hardware: u16,
+    pub(super) is_up: bool,
+    pub(super) mtu: usize,
+    pub(super) mac: [u8; 6],
+}
+
+pub(super) fn interfaces(netlink: &mut Netlink) -> io::Result<Vec<Interface>> {
+    netlink.request((libc::RTM_GETLINK, DUMP), &[0; 16], &[], |message| {
+        let (fixed, attributes) = message.split::<16>()?;
+        let name = attributes.get(libc::IFLA_IFNAME)?.split(|&byte| byte == 0).next()?;
+        let flags = i32::from_ne_bytes(field(fixed, 8)?);
+        // IFF_RUNNING follows the carrier up to a second late.
+        let has_carrier = flags & libc::IFF_LOWER_UP != 0
+            || attributes.get(libc::IFLA_CARRIER).is_none() && flags & libc::IFF_RUNNING != 0;
+        Some(Interface {
+            index: u32::from_ne_bytes(field(fixed, 4)?),
+            name: String::from_utf8_lossy(name).into(),
+            hardware: u16::from_ne_bytes(field(fixed, 2)?),
+            is_up: flags & libc::IFF_UP != 0 && has_carrier,
+            mtu: attributes.number(libc::IFLA_MTU)? as usize,
+            mac: attributes.array(libc::IFLA_ADDRESS).unwrap_or_default(),
+        })
+    })
+}
+
+/// Every address with its interface's index. Those still being tested for duplicates count, so
+/// that a fresh interface has its final GID table at once.
+pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(IpAddr, u32)>> {
+    netlink.request((libc::RTM_GETADDR, DUMP), &[0; 8], &[], |message| {
+        let (fixed, attributes) = message.split::<8>()?;
+        let address = attributes.address(libc::IFA_LOCAL).or(attributes.address(libc::IFA_ADDRESS));
+        let is_duplicate = u32::from(fixed[2]) & libc::IFA_F_DADFAILED != 0;
+        Some((address.filter(|_| !is_duplicate)?, u32::from_ne_bytes(field(fixed, 4)?)))
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    pub(super) next_hop: IpAddr,
+    pub(super) source: Option<IpAddr>,
+}
+
+/// The way to `destination` through interface `index`.
+pub(super) fn route(netlink: &mut Netlink, index: u32, destination: IpAddr) -> io::Result<Route> {
+    let (family, bytes) = netlink::encode_address(destination);
+    let mut fixed = [0; 12];
+    fixed[..2].copy_from_slice(&[family, 8 * bytes.len() as u8]);
+    let attributes = [(libc::RTA_DST, &bytes[..]), (libc::RTA_OIF, &index.to_ne_bytes())];
+    let mut routes = netlink.request((libc::RTM_GETROUTE, 0), &fixed, &attributes, |message| {
+        let (_, attributes) = message.split::<12>()?;
+        let via = attributes.get(RTA_VIA).and_then(|via| netlink::parse_address(via.get(2..)?));
+        (attributes.number(libc::RTA_OIF)? == index).then(|| Route {
+            next_hop: attributes.address(libc::RTA_GATEWAY).or(via).unwrap_or(destination),
+            source: attributes.address(libc::RTA_PREFSRC),
+        })
+    })?;
+    routes.pop().ok_or(io::ErrorKind::NetworkUnreachable.into())
+}

@@ -1,0 +1,59 @@
+//! The link between the processes of one user on one host.
+//!
+//! A sender calls the socket that stands for the receiver's block of QP numbers, hands it a ring,
+//! and writes to that ring at once. The connection then serves as the doorbell and tells each end
+//! when the other is gone. A process reaches itself through a ring of the same kind.
+//!
+//! Ports and the manager change hands often and get few packets. Each of those travels as a
+//! letter: the only message of a connection of its own.
+
+mod inbox;
+mod outbox;
+mod ring;
+
+use std::io;
+
+pub(super) use inbox::Inbox;
+pub(super) use outbox::{Outbox, Peer, Room};
+pub(super) use ring::MAX_PACKET;
+
+use super::poller::Pollers;
+use super::shared::unix;
+
+/// The first byte of a connection that brings a ring. Another layout of the ring gets another.
+const RING: u8 = 1;
+/// The first byte of a connection that brings one packet.
+const LETTER: u8 = 2;
+
+const OWN_RING_CAPACITY: usize = 1 << 20;
+
+/// Why a packet is in a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It is addressed to the reader.
+    Direct,
+    /// It is the copy for the member of the audience that holds this block.
+    Copy(u16),
+}
+
+impl Purpose {
+    fn to_tag(self) -> u32 {
+        match self {
+            Self::Direct => 0,
+            Self::Copy(block) => block.into(),
+        }
+    }
+
+    fn from_tag(tag: u32) -> Self {
+        if tag == 0 { Self::Direct } else { Self::Copy(tag as u16) }
+    }
+}
+
+/// Both directions, joined by the ring from this process to itself.
+pub(super) fn open(pollers: &Pollers) -> io::Result<(Outbox, Inbox)> {
+    let (writer, file) = ring::Writer::create(OWN_RING_CAPACITY)?;
+    let (near, far) = unix::pair()?;
+    let mut inbox = Inbox::default();
+    inbox.add(far, ring::Reader::adopt(file)?, pollers)?;
+    Ok((Outbox::new(near, writer), inbox))
+}

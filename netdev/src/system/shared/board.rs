@@ -1,0 +1,122 @@
+//! The memory that all of a user's processes on a device write to.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Commons, Scope};
+use crate::PortCounters;
+use crate::system::blocks::BlockSet;
+use crate::system::mapping::Mapping;
+use crate::system::poller::Poller;
+
+const AUDIENCE: usize = 0;
+const NEXT_ROW: usize = BlockSet::LEN;
+const FIRST_ROW: usize = 1024;
+/// Processes count in different rows, so that they do not fight over a cache line.
+const ROWS: usize = 56;
+const ROW_LEN: usize = 128;
+const COLUMNS: usize = 6;
+const LEN: usize = FIRST_ROW + ROWS * ROW_LEN;
+
+/// How long the first reader waits for another process to hand the board over.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// The port's counters, and the audience: a block of each process that wants copies of packets.
+///
+/// Opening never waits. Until the shared board arrives, this process writes to one of its own.
+pub(crate) struct Board {
+    commons: Commons,
+    memory: Mapping,
+    row: usize,
+    is_shared: bool,
+    has_waited: bool,
+}
+
+impl Board {
+    pub(crate) fn open(scope: Scope, control: &Poller) -> io::Result<Self> {
+        let create = || Mapping::create("softrnic-board", LEN);
+        let found = Box::new(move || Ok(vec![create()?.1]));
+        let commons = Commons::open(&format!("{}/board", scope.0), found, control)?;
+        let mut board =
+            Self { commons, memory: create()?.0, row: 0, is_shared: false, has_waited: false };
+        board.move_to_shared();
+        Ok(board)
+    }
+
+    fn move_to_shared(&mut self) {
+        if !self.is_shared
+            && let Some([file]) = self.commons.goods()
+            && let Ok(shared) = Mapping::adopt(file, |len| len == LEN)
+        {
+            let counted = self.sum();
+            let own = std::mem::replace(&mut self.memory, shared);
+            self.is_shared = true;
+            self.row = self.memory.word(NEXT_ROW).fetch_add(1, Relaxed) as usize % ROWS;
+            self.count(counted);
+            for block in BlockSet::at(&own, AUDIENCE).iter() {
+                BlockSet::at(&self.memory, AUDIENCE).set(block, true);
+            }
+        }
+    }
+
+    /// Returns false if `fd` is not the board's.
+    pub(crate) fn service(&mut self, fd: RawFd, control: &Poller) -> bool {
+        let is_own = self.commons.owns(fd);
+        // A process that cannot join keeps counting by itself.
+        if is_own && self.commons.service(control).is_ok() {
+            self.move_to_shared();
+        }
+        is_own
+    }
+
+    fn settle(&mut self, control: &Poller) {
+        if !self.is_shared && !std::mem::replace(&mut self.has_waited, true) {
+            let _ = self.commons.settle(PATIENCE, control);
+            self.move_to_shared();
+        }
+    }
+
+    pub(crate) fn audience(&mut self, control: &Poller) -> BlockSet<'_> {
+        self.settle(control);
+        BlockSet::at(&self.memory, AUDIENCE)
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, mut more: PortCounters) {
+        let row = self.memory.longs(FIRST_ROW + self.row * ROW_LEN, COLUMNS);
+        for (total, more) in row.iter().zip(columns(&mut more)) {
+            if *more != 0 {
+                total.fetch_add(*more, Relaxed);
+            }
+        }
+    }
+
+    pub(crate) fn totals(&mut self, control: &Poller) -> PortCounters {
+        self.settle(control);
+        self.sum()
+    }
+
+    fn sum(&self) -> PortCounters {
+        let mut totals = PortCounters::default();
+        for row in 0..ROWS {
+            let row = self.memory.longs(FIRST_ROW + row * ROW_LEN, COLUMNS);
+            for (total, part) in columns(&mut totals).into_iter().zip(row) {
+                *total = total.wrapping_add(part.load(Relaxed));
+            }
+        }
+        totals
+    }
+}
+
+fn columns(counters: &mut PortCounters) -> [&mut u64; COLUMNS] {
+    [
+        &mut counters.packets_sent,
+        &mut counters.bytes_sent,
+        &mut counters.packets_received,
+        &mut counters.bytes_received,
+        &mut counters.send_discards,
+        &mut counters.receive_errors,
+    ]
+}
