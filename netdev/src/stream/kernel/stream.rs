@@ -1,0 +1,237 @@
+//! One connection of the kernel's TCP.
+
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use socket2::Socket;
+
+use super::{BATCH, Kernel, ends};
+use crate::Time;
+use crate::fault::Way;
+use crate::stream::backlog::Backlog;
+use crate::stream::tap::Tap;
+use crate::stream::{End, StreamId};
+
+/// What fits a made-up segment in a capture, and a packet of the loopback interface.
+const LARGE_SEGMENT: usize = 65_000;
+
+pub(in crate::stream) struct KernelStream {
+    id: StreamId,
+    socket: Socket,
+    pub(in crate::stream) backlog: Backlog,
+    tap: Option<Box<Tap>>,
+    is_local: bool,
+    is_connecting: bool,
+    is_aborted: bool,
+    /// Whether the owner has been told that there is no room.
+    wants_room: bool,
+    /// What a write found, to be reported behind the bytes that can still be read.
+    failure: Option<i32>,
+    end: Option<End>,
+    /// What the socket is waited for; if nothing, it is not in the set.
+    interest: EventFlags,
+}
+
+fn errno(error: &io::Error) -> Option<i32> {
+    error.raw_os_error().filter(|errno| ![libc::EAGAIN, libc::EINTR].contains(errno))
+}
+
+fn send(socket: &Socket, failure: &mut Option<i32>, bytes: &[u8]) -> usize {
+    socket.send_with_flags(bytes, libc::MSG_NOSIGNAL).unwrap_or_else(|error| {
+        *failure = failure.or(errno(&error));
+        0
+    })
+}
+
+impl KernelStream {
+    pub(super) fn new(
+        kernel: &mut Kernel,
+        id: StreamId,
+        socket: Socket,
+        is_local: bool,
+        is_connecting: bool,
+    ) -> Self {
+        kernel.stream_count += 1;
+        let mut stream = Self {
+            id,
+            socket,
+            backlog: Backlog::default(),
+            tap: kernel.is_tapped().then(Box::default),
+            is_local,
+            is_connecting,
+            is_aborted: false,
+            wants_room: false,
+            failure: None,
+            end: None,
+            interest: EventFlags::empty(),
+        };
+        if !is_connecting {
+            stream.find_connected(kernel);
+        }
+        stream
+    }
+
+    fn find_connected(&mut self, kernel: &Kernel) {
+        let Some(ends) = ends(&self.socket) else { return };
+        if let (Some(tap), Some(capture)) = (&mut self.tap, &kernel.capture) {
+            tap.record_in(capture, ends, self.is_connecting);
+        }
+        self.is_connecting = false;
+    }
+
+    pub(in crate::stream) fn read(
+        &mut self,
+        kernel: &mut Kernel,
+        now: Time,
+        deliver: &mut dyn FnMut(&[u8]),
+    ) -> Option<End> {
+        if self.is_connecting {
+            self.find_connected(kernel);
+        }
+        if self.may_read() {
+            match ((&self.socket).read(&mut kernel.buffer), &mut self.tap) {
+                (Ok(0), _) => self.end = Some(self.failure.map_or(End::Closed, End::Failed)),
+                (Ok(len), None) => deliver(&kernel.buffer[..len]),
+                (Ok(len), Some(tap)) => {
+                    tap.hold(&mut kernel.injector, now, Way::In, &kernel.buffer[..len]);
+                }
+                (Err(error), _) => self.end = self.failure.or(errno(&error)).map(End::Failed),
+            }
+        }
+        if let Some(tap) = &mut self.tap {
+            while let Some(bytes) = tap.release(now, Way::In) {
+                deliver(&bytes);
+            }
+            tap.record_end(Way::In, self.end.filter(|_| tap.due(Way::In).is_none())?);
+        }
+        self.end
+    }
+
+    fn may_read(&self) -> bool {
+        self.end.is_none() && !self.tap.as_ref().is_some_and(|tap| tap.is_full(Way::In))
+    }
+
+    pub(in crate::stream) fn write(&mut self, kernel: &mut Kernel, now: Time, bytes: &[u8]) {
+        match &mut self.tap {
+            Some(tap) => tap.hold(&mut kernel.injector, now, Way::Out, bytes),
+            None => self.backlog.write(bytes, |bytes| send(&self.socket, &mut self.failure, bytes)),
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.backlog.is_empty()
+            && self.backlog.is_open()
+            && !self.tap.as_ref().is_some_and(|tap| tap.is_full(Way::Out))
+    }
+
+    pub(in crate::stream) fn room(&mut self) -> usize {
+        self.wants_room = !self.has_room();
+        match (self.wants_room, &self.tap) {
+            (true, _) => 0,
+            // One FPDU to a write, so that rules and captures see each by itself.
+            (false, Some(_)) => 1,
+            (false, None) => BATCH / 2,
+        }
+    }
+
+    pub(in crate::stream) fn segment_size(&self, kernel: &Kernel) -> usize {
+        match self.socket.tcp_mss() {
+            Ok(size) if !self.is_local && !kernel.offload => size as usize,
+            _ => LARGE_SEGMENT,
+        }
+    }
+
+    pub(in crate::stream) fn abort(&mut self) {
+        self.is_aborted = true;
+        self.backlog.discard();
+    }
+
+    fn has_failed(&self) -> bool {
+        self.is_aborted || self.failure.is_some() || matches!(self.end, Some(End::Failed(_)))
+    }
+
+    fn delayed_len(&self) -> usize {
+        self.tap.as_ref().map_or(0, |tap| tap.held_len(Way::Out))
+    }
+
+    /// Sends what waits. Returns whether the owner has something new to do.
+    pub(in crate::stream) fn transmit(&mut self, kernel: &Kernel, now: Time) -> bool {
+        let mut offer = |bytes: &[u8]| send(&self.socket, &mut self.failure, bytes);
+        self.backlog.drain(&mut offer);
+        if let Some(tap) = self.tap.as_mut().filter(|_| !self.is_connecting) {
+            while let Some(bytes) = tap.release(now, Way::Out) {
+                self.backlog.write(&bytes, &mut offer);
+            }
+        }
+        if self.has_failed() {
+            self.backlog.discard();
+        } else if self.delayed_len() == 0 && self.backlog.take_end() {
+            if let Some(tap) = &mut self.tap {
+                tap.record_end(Way::Out, End::Closed);
+            }
+            let _ = self.socket.shutdown(Shutdown::Write);
+        }
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, self.may_read());
+        let is_blocked = self.is_connecting || !self.backlog.is_empty();
+        interest.set(EventFlags::OUT, is_blocked && !self.has_failed());
+        if let Err(error) = self.wait_for(kernel, interest) {
+            self.end = Some(End::Failed(error.raw_os_error()));
+            return true;
+        }
+        let has_new_room = self.wants_room && self.has_room();
+        self.wants_room &= !has_new_room;
+        has_new_room || self.tap.as_ref().and_then(|tap| tap.due(Way::In)).is_some_and(|t| t <= now)
+    }
+
+    fn wait_for(&mut self, kernel: &Kernel, interest: EventFlags) -> rustix::io::Result<()> {
+        let data = EventData::new_u64(self.id.0);
+        match std::mem::replace(&mut self.interest, interest) {
+            before if before == interest => Ok(()),
+            before if before.is_empty() => epoll::add(&kernel.data, &self.socket, data, interest),
+            _ if interest.is_empty() => epoll::delete(&kernel.data, &self.socket),
+            _ => epoll::modify(&kernel.data, &self.socket, data, interest),
+        }
+    }
+
+    pub(in crate::stream) fn deadline(&self) -> Option<Time> {
+        let tap = self.tap.as_ref().filter(|_| !self.is_connecting)?;
+        Time::earliest(tap.due(Way::Out), tap.due(Way::In))
+    }
+
+    /// Whether closing the descriptor loses nothing. Closing before the peer has would answer its
+    /// next bytes with a reset, which drops ours that are still on their way.
+    pub(in crate::stream) fn is_over(&self) -> bool {
+        self.has_failed() || self.end.is_some() && self.backlog.is_finished()
+    }
+
+    pub(in crate::stream) fn undelivered(&self) -> usize {
+        if self.has_failed() {
+            return 0;
+        }
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request writes one `int` to `queued`.
+        unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        // The end of the stream counts there too, and the kernel sends it without our help.
+        let queued = usize::try_from(queued).unwrap_or(0);
+        let queued = queued.saturating_sub(self.backlog.is_finished().into());
+        queued + self.backlog.len() + self.delayed_len()
+    }
+
+    pub(in crate::stream) fn destroy(mut self, kernel: &mut Kernel) {
+        kernel.stream_count -= 1;
+        let _ = self.wait_for(kernel, EventFlags::empty());
+        if self.is_aborted || !self.backlog.is_finished() {
+            if let Some(tap) = &mut self.tap {
+                tap.record_end(Way::Out, End::Failed(libc::ECONNRESET));
+            }
+            // Unlike closing, this resets even if a forked child still holds the descriptor.
+            if rustix::net::connect_unspec(&self.socket).is_err() {
+                let _ = self.socket.set_linger(Some(Duration::ZERO));
+            }
+        }
+    }
+}
