@@ -2,6 +2,8 @@
 
 mod manual;
 mod options;
+mod pair;
+mod preflight;
 mod run;
 mod signals;
 mod supervisor;
@@ -23,6 +25,10 @@ struct CommandLine {
 enum Command {
     /// Run a program, which sees the device softrnic0, as do its children
     Run(Box<run::Args>),
+    /// Run a server and a client on two hosts joined by a veth pair, 10.77.0.1 and 10.77.0.2
+    Pair(Box<pair::Args>),
+    #[command(hide = true)]
+    Keep(pair::keeper::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Write the manual pages into a directory
@@ -35,6 +41,8 @@ const TROUBLE: u8 = 2;
 pub(crate) fn main() -> ExitCode {
     let outcome = match CommandLine::parse().command {
         Command::Run(args) => run::main(*args),
+        Command::Pair(args) => pair::main(*args),
+        Command::Keep(args) => pair::keeper::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Manual(args) => manual::pages(args),
     };

@@ -8,6 +8,7 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use super::options::Options;
+use super::preflight::Prepared;
 use super::signals::{self, Signals};
 use super::supervisor::Supervisor;
 
@@ -37,9 +38,10 @@ const PASSED_ON: [i32; 11] = [
 ];
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let prepared = Prepared::new(args.options.devices()?)?;
     let signals =
         Signals::divert(PASSED_ON.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()))?;
-    let supervisor = Supervisor::begin(args.options.devices()?)?;
+    let supervisor = Supervisor::begin(prepared)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     supervisor.equip(&mut command)?;

@@ -80,6 +80,16 @@ impl AsFd for Signals {
     }
 }
 
+/// Whether the process was started with this signal ignored, as nohup(1) does.
+pub(crate) fn is_ignored(number: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: without a new action this only fills `action`, which is valid as zeros too.
+    unsafe {
+        libc::sigaction(number, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Sends any signal, real-time ones included, to a child that has not been reaped.
 pub(crate) fn send(child: u32, number: i32) {
     // SAFETY: `kill` touches no memory.

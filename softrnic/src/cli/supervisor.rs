@@ -2,30 +2,24 @@
 
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use softrnic_rxe::Config;
+
+use super::preflight::Prepared;
 
 /// Watches over one program and its descendants, inside their network namespace.
 pub(crate) struct Supervisor {
-    devices: Vec<Config>,
+    prepared: Prepared,
 }
 
 impl Supervisor {
-    /// Refuses devices that could not work, while the mistake is still the user's latest.
-    pub(crate) fn begin(mut devices: Vec<Config>) -> Result<Self> {
-        for device in &mut devices {
-            // The program may change directory before it opens the device.
-            if let Some(path) = &mut device.capture {
-                *path =
-                    std::path::absolute(&path).context("cannot find the capture's directory")?;
-            }
-        }
-        Ok(Self { devices })
+    pub(crate) fn begin(prepared: Prepared) -> Result<Self> {
+        Ok(Self { prepared })
     }
 
     /// Gives `command` the devices.
     pub(crate) fn equip(&self, command: &mut Command) -> Result<()> {
-        command.envs(Config::to_env(&self.devices));
+        command.envs(Config::to_env(self.prepared.devices()));
         Ok(())
     }
 

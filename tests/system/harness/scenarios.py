@@ -33,7 +33,9 @@ def pair(
     check: bool = True,
 ) -> tuple[Result, Result]:
     """Runs them through `softrnic pair OPTIONS`. Both results have the status of the whole."""
-    server, client = (command.replace("{server}", SERVER) for command in (server, client))
+    server, client = (
+        f"exec bash -c {shlex.quote(command.replace('{server}', SERVER))}" for command in (server, client)
+    )
     sides = f"--server {shlex.quote(server)} --client {shlex.quote(client)}"
     with Host() as host:
         command = f"softrnic pair {options} --mtu {mtu} --timeout {timeout} {sides}"

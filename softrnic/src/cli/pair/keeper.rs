@@ -1,0 +1,58 @@
+//! The parent of one side: `softrnic run` that also leaves no process behind.
+//!
+//! It gets `SIGTERM` when `pair` stops the side, and when `pair` dies in any way.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, Signal, kill_process_group};
+use softrnic_rxe::Config;
+
+use super::{family, wait};
+use crate::cli::preflight::Prepared;
+use crate::cli::signals::{self, Signals};
+use crate::cli::supervisor::Supervisor;
+
+/// The time between asking a side to end and killing it.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    line: String,
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let prepared = Prepared::new(Config::from_env()?)?;
+    let signals = Signals::divert([libc::SIGHUP, libc::SIGINT, libc::SIGTERM])?;
+    family::adopt_orphans()?;
+    let supervisor = Supervisor::begin(prepared)?;
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &args.line]).process_group(0);
+    supervisor.equip(&mut command)?;
+    signals.prepare(&mut command, Signal::KILL);
+    let shell = Pid::from_child(&command.spawn().context("cannot run /bin/sh")?);
+    let status = attend(shell, &signals);
+    family::kill_descendants()?;
+    Ok(signals::end_like(supervisor.finish(status?)?))
+}
+
+fn attend(shell: Pid, signals: &Signals) -> io::Result<ExitStatus> {
+    let mut limit = None;
+    loop {
+        if let Some(status) = family::reap(shell)? {
+            return Ok(status);
+        }
+        // The shell is not reaped yet, so its number is still ours to signal.
+        if wait(&mut [PollFd::new(signals, PollFlags::IN)], limit)? == 0 {
+            let _ = rustix::process::kill_process(shell, Signal::KILL);
+            limit = None;
+        } else if signals.next()?.number != libc::SIGCHLD && limit.is_none() {
+            let _ = kill_process_group(shell, Signal::TERM);
+            limit = Some(Instant::now() + GRACE);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! `softrnic pair`: a server and a client on two hosts of their own, joined by a veth pair.
+
+mod family;
+pub(super) mod keeper;
+mod namespace;
+mod netlink;
+mod network;
+mod side;
+mod stream;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use regex_lite::Regex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softrnic_rxe::Config;
+
+use self::namespace::Namespace;
+use self::side::Side;
+use super::options::Options;
+use super::preflight::Prepared;
+use super::signals::{self, Signals};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The shell command to run at 10.77.0.1 and fd77::1
+    #[arg(long, value_name = "CMD")]
+    server: String,
+
+    /// The shell command to run at 10.77.0.2 and fd77::2, once the server is ready
+    #[arg(long, value_name = "CMD")]
+    client: String,
+
+    /// The MTU of the link
+    #[arg(long, value_name = "N", default_value_t = 1500)]
+    #[arg(value_parser = clap::value_parser!(u32).range(network::MTUS))]
+    mtu: u32,
+
+    /// The server is ready when a line of its output matches [default: when it listens or joins a
+    /// multicast group]
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    ready: Option<Regex>,
+
+    /// Fail if the two have not ended by then; 0 for no limit
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    #[arg(allow_negative_numbers = true)]
+    timeout: Duration,
+
+    /// End the server once the client has succeeded, for servers that never end
+    #[arg(long)]
+    stop_server: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let span = text.parse().ok().and_then(|value| Duration::try_from_secs_f64(value).ok());
+    span.ok_or("use a number of seconds, 0 or more")
+}
+
+/// How often a server is looked at until it is ready. Nothing announces a new listener.
+const READY_INTERVAL: Duration = Duration::from_millis(5);
+/// How long one side has to notice and report that the other has failed.
+const AFTERMATH: Duration = Duration::from_secs(5);
+/// The status of timeout(1).
+const TIMED_OUT: u8 = 124;
+
+pub(crate) fn main(mut args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.options.netdev.is_empty(),
+        "pair makes its own interface, {}: leave --netdev out",
+        network::INTERFACE
+    );
+    args.options.netdev = vec![network::INTERFACE.into()];
+    let devices = args.options.devices()?;
+    let hosts = network::build(args.mtu)?;
+    let prepared = Prepared::new(devices)?;
+    let fatal = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+    let signals = Signals::divert(fatal.into_iter().filter(|&n| !signals::is_ignored(n)))?;
+    family::adopt_orphans()?;
+
+    let mut pair = Pair { args: &args, devices: prepared.devices(), signals, sides: Vec::new() };
+    let ending = pair.run(&hosts);
+    pair.stop()?;
+    drop(prepared);
+    Ok(match ending? {
+        Ending::Status(code) => ExitCode::from(code),
+        Ending::Signal(number) => signals::end_like(ExitStatus::from_raw(number)),
+    })
+}
+
+/// How `pair` itself ends.
+enum Ending {
+    Status(u8),
+    Signal(i32),
+}
+
+struct Pair<'a> {
+    args: &'a Args,
+    devices: &'a [Config],
+    signals: Signals,
+    /// The server and, once it has started, the client.
+    sides: Vec<Side>,
+}
+
+impl Pair<'_> {
+    fn run(&mut self, [server_host, client_host]: &[Namespace; 2]) -> Result<Ending> {
+        let args = self.args;
+        let limit = Instant::now().checked_add(args.timeout).filter(|_| !args.timeout.is_zero());
+        self.start("server", &args.server, server_host)?;
+        loop {
+            match self.sides[0].status() {
+                Some(status) if !status.success() => return Ok(self.sides[0].report_failure()),
+                None if !self.sides[0].is_ready() => {}
+                _ => break,
+            }
+            if has_passed(limit) {
+                let sign = match &args.ready {
+                    Some(pattern) => format!("printed no line that matches {:?}", pattern.as_str()),
+                    None => "neither listened nor joined a group (see --ready)".into(),
+                };
+                return Ok(self.report_timeout(&format!("the server {sign}")));
+            }
+            if let Some(ending) = self.relay(Some(Instant::now() + READY_INTERVAL))? {
+                return Ok(ending);
+            }
+        }
+        self.start("client", &args.client, client_host)?;
+        self.see_through(limit)
+    }
+
+    fn start(&mut self, label: &'static str, command: &str, host: &Namespace) -> Result<()> {
+        host.enter_with_sysfs()?;
+        let ready = self.args.ready.clone().filter(|_| self.sides.is_empty());
+        self.sides.push(Side::start(label, command, ready, self.devices, &self.signals)?);
+        Ok(())
+    }
+
+    /// Waits for the outcome, with both sides started.
+    fn see_through(&mut self, limit: Option<Instant>) -> Result<Ending> {
+        loop {
+            let failed = self.sides.iter().position(|side| side.has_failed());
+            if let Some(first) = failed {
+                let ending = self.sides[first].report_failure();
+                return Ok(self.await_aftermath(1 - first)?.unwrap_or(ending));
+            }
+            let unfinished = match (self.sides[0].is_running(), self.sides[1].is_running()) {
+                (false, false) => return Ok(Ending::Status(0)),
+                (true, false) if self.args.stop_server => return Ok(Ending::Status(0)),
+                (true, false) => "the server had not ended (see --stop-server)",
+                (false, true) => "the client had not ended",
+                (true, true) => "neither side had ended",
+            };
+            if has_passed(limit) {
+                return Ok(self.report_timeout(unfinished));
+            }
+            if let Some(ending) = self.relay(limit)? {
+                return Ok(ending);
+            }
+        }
+    }
+
+    fn await_aftermath(&mut self, survivor: usize) -> Result<Option<Ending>> {
+        let limit = Some(Instant::now() + AFTERMATH);
+        while self.sides[survivor].is_running() && !has_passed(limit) {
+            if let Some(ending) = self.relay(limit)? {
+                return Ok(Some(ending));
+            }
+        }
+        if self.sides[survivor].has_failed() {
+            self.sides[survivor].report_failure();
+        }
+        Ok(None)
+    }
+
+    fn report_timeout(&self, what: &str) -> Ending {
+        eprintln!("softrnic: timed out after {} s: {what}", self.args.timeout.as_secs_f64());
+        Ending::Status(TIMED_OUT)
+    }
+
+    /// Waits for output, a side's end or a signal, until `limit`. Gives an ending for a signal.
+    fn relay(&mut self, limit: Option<Instant>) -> Result<Option<Ending>> {
+        let outputs = self.sides.iter().flat_map(Side::outputs);
+        let mut waits = vec![PollFd::new(&self.signals, PollFlags::IN)];
+        waits.extend(outputs.map(|output| PollFd::from_borrowed_fd(output, PollFlags::IN)));
+        wait(&mut waits, limit)?;
+        let signalled = !waits[0].revents().is_empty();
+        let number = if signalled { self.signals.next()?.number } else { libc::SIGCHLD };
+        for side in &mut self.sides {
+            side.advance()?;
+        }
+        Ok((number != libc::SIGCHLD).then_some(Ending::Signal(number)))
+    }
+
+    /// Ends whatever still runs.
+    fn stop(mut self) -> Result<()> {
+        self.sides.iter().for_each(Side::stop);
+        let limit = Some(Instant::now() + keeper::GRACE + AFTERMATH);
+        while self.sides.iter().any(Side::is_running) && !has_passed(limit) {
+            self.relay(limit)?;
+        }
+        Ok(family::kill_descendants()?)
+    }
+}
+
+fn has_passed(limit: Option<Instant>) -> bool {
+    limit.is_some_and(|limit| Instant::now() >= limit)
+}
+
+/// Waits until a descriptor is ready, or `limit` passes.
+fn wait(descriptors: &mut [PollFd<'_>], limit: Option<Instant>) -> rustix::io::Result<usize> {
+    rustix::io::retry_on_intr(|| {
+        let left = limit.map(|limit| limit.saturating_duration_since(Instant::now()));
+        poll(descriptors, left.and_then(|left| Timespec::try_from(left).ok()).as_ref())
+    })
+}

@@ -1,0 +1,56 @@
+//! Refuses settings that could not work before any program starts, and makes their files.
+
+use anyhow::{Context, Result};
+use softrnic_netdev::capture::Capture;
+use softrnic_netdev::fault::{Carrier, Rule};
+use softrnic_netdev::system::{self, Attachment};
+use softrnic_rxe::config::{Config, LinkKind};
+use softrnic_verbs::Transport;
+
+/// Devices that a program in this network namespace can open.
+pub(crate) struct Prepared {
+    devices: Vec<Config>,
+    /// Held so that programs that follow one another add to one file.
+    capture: Option<Capture>,
+}
+
+impl Prepared {
+    pub(crate) fn new(mut devices: Vec<Config>) -> Result<Self> {
+        for device in &mut devices {
+            check(device)?;
+            // The program may change directory before it opens the device.
+            if let Some(path) = &mut device.capture {
+                *path = std::path::absolute(&path).context("cannot find the current directory")?;
+            }
+        }
+        // Last, so that a mistake elsewhere does not cost the previous capture.
+        let path = devices.first().and_then(|device| device.capture.as_deref());
+        let capture = path.map(Capture::open).transpose()?;
+        Ok(Self { devices, capture })
+    }
+
+    pub(crate) fn devices(&self) -> &[Config] {
+        &self.devices
+    }
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        self.capture.iter().for_each(Capture::repair);
+    }
+}
+
+fn check(device: &Config) -> Result<()> {
+    let carrier = match (device.transport, &device.netdev, device.link) {
+        (Transport::Iwarp, Some(_), LinkKind::Raw) => Carrier::OwnTcp,
+        (Transport::Iwarp, ..) => Carrier::KernelTcp,
+        _ => Carrier::Roce,
+    };
+    for rule in &device.faults {
+        rule.parse::<Rule>()?.check(carrier)?;
+    }
+    if let Some(interface) = device.netdev.clone() {
+        system::open_tcp(&Attachment::Kernel { interface, offload: false })?;
+    }
+    Ok(())
+}
