@@ -6,6 +6,7 @@
 mod blocks;
 mod file;
 mod lock;
+mod recent;
 mod seen;
 mod stream;
 pub mod tcp;
@@ -14,6 +15,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use recent::Recent;
 pub use stream::StreamRecorder;
 
 use self::blocks::Interface;

@@ -3,10 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::SocketAddr;
 
-use rustc_hash::FxHashMap;
 use softrnic_wire::envelope::UDP_LEN;
 use softrnic_wire::icrc;
 
+use super::Recent;
 use super::blocks::Interface;
 use super::tcp::{FIN, Ip, RST, SYN, Segment};
 
@@ -30,12 +30,8 @@ pub(super) struct Entry {
     pub(super) ending: u8,
 }
 
-/// Forgets the older half whenever the newer is full.
 #[derive(Debug, Default)]
-pub(super) struct Seen {
-    newer: FxHashMap<u64, Entry>,
-    older: FxHashMap<u64, Entry>,
-}
+pub(super) struct Seen(Recent<u64, Entry, CAPACITY>);
 
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -56,17 +52,10 @@ fn key(packet: &[u8]) -> Option<u64> {
 }
 
 impl Seen {
-    fn entry(&mut self, key: u64) -> &mut Entry {
-        if self.newer.len() >= CAPACITY {
-            self.older = std::mem::take(&mut self.newer);
-        }
-        self.newer.entry(key).or_insert_with(|| self.older.remove(&key).unwrap_or_default())
-    }
-
     /// Notes a record in the file, given the start of its IP packet.
     pub(super) fn note(&mut self, interface: Interface, packet: &[u8]) {
         let Some(key) = key(packet) else { return };
-        let entry = self.entry(key);
+        let entry = self.0.entry(key);
         if let Some(segment) = Segment::parse(packet) {
             if segment.flags & SYN != 0 {
                 *entry = Entry::default();
@@ -84,14 +73,13 @@ impl Seen {
     pub(super) fn arrive(&mut self, packet: &[u8], shared: bool) -> bool {
         let Some(key) = key(packet) else { return false };
         let shared = shared || Ip::parse(packet).is_some_and(|ip| ip.destination.is_multicast());
-        let entry = self.entry(key);
+        let entry = self.0.entry(key);
         entry.arrivals = entry.arrivals.saturating_add(1);
         entry.sent || shared && entry.arrivals <= entry.records
     }
 
     /// What is recorded of the bytes from one socket to another.
     pub(super) fn flow(&self, ends: (SocketAddr, SocketAddr)) -> Option<Entry> {
-        let key = hash(ends);
-        self.newer.get(&key).or_else(|| self.older.get(&key)).copied()
+        self.0.get(hash(ends)).copied()
     }
 }
