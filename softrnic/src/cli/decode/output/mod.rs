@@ -1,0 +1,23 @@
+//! The three ways to show a capture.
+
+mod html;
+mod json;
+mod ladder;
+mod row;
+
+use std::io;
+
+pub(super) use self::html::Html;
+pub(super) use self::json::Json;
+pub(super) use self::ladder::Ladder;
+use super::packet::Packet;
+use super::summary::Summary;
+
+pub(super) trait Output {
+    fn packet(&mut self, packet: &Packet) -> io::Result<()>;
+
+    fn flush(&mut self) -> io::Result<()>;
+
+    /// Writes the summary, and flushes.
+    fn finish(&mut self, summary: &Summary) -> io::Result<()>;
+}
