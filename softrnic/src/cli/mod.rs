@@ -1,5 +1,6 @@
 //! The command line: one module for each subcommand, with its `Args` and its `main`.
 
+mod decode;
 mod manual;
 mod options;
 mod pair;
@@ -27,6 +28,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Run a server and a client on two hosts joined by a veth pair, 10.77.0.1 and 10.77.0.2
     Pair(Box<pair::Args>),
+    /// Show a capture as a readable conversation
+    Decode(decode::Args),
     #[command(hide = true)]
     Keep(pair::keeper::Args),
     /// Print a shell's completion script
@@ -42,6 +45,7 @@ pub(crate) fn main() -> ExitCode {
     let outcome = match CommandLine::parse().command {
         Command::Run(args) => run::main(*args),
         Command::Pair(args) => pair::main(*args),
+        Command::Decode(args) => decode::main(args),
         Command::Keep(args) => pair::keeper::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Manual(args) => manual::pages(args),
