@@ -15,6 +15,10 @@ pub enum Claim {
     Block(u16),
     /// A port of the connection manager, in one of its port spaces.
     Port { space: u16, port: u16 },
+    /// The connection requests for a port, held beside [`Self::Port`] while it listens.
+    Listener { space: u16, port: u16 },
+    /// The management datagrams of one class, version and method.
+    Method { class: u8, version: u8, method: u8 },
     /// The duty to answer those management datagrams on this interface that concern no process.
     Manager,
 }

@@ -64,6 +64,11 @@ pub trait Link: Send {
     /// Sends what is queued. Cheap if nothing is.
     fn flush(&mut self, now: Time);
 
+    /// Sends even what is being held back, because the device is about to stop.
+    fn drain(&mut self, now: Time) {
+        self.flush(now);
+    }
+
     /// Hands over waiting packets, stopping at about `limit`, and returns how many there were.
     /// Programs spin on this, so finding none makes no system call where the link can help it.
     fn receive(&mut self, now: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize;
