@@ -3,19 +3,32 @@
 mod blocks;
 mod link;
 mod mapping;
+pub mod netlink;
 mod poller;
 mod port;
 mod same_host;
 mod shared;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 use std::io;
+use std::time::Duration;
 
 use link::SystemLink;
+use poller::Pollers;
+use port::Port;
+use wire::{Cargo, KernelWire, RawWire};
 
 use crate::Link;
+
+/// The port space in which a claim only brings this process a TCP port's packets, and always
+/// succeeds. The caller reserves the port with a kernel socket.
+pub const TCP_SPACE: u16 = libc::IPPROTO_TCP as u16;
+
+/// A path that takes nothing for this long loses packets, so that its senders' timers run.
+const STALL: Duration = Duration::from_millis(100);
 
 /// How a device reaches other hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,11 +54,36 @@ impl Attachment {
 ///
 /// The error's text names the cause and what to do about it.
 pub fn open(attachment: &Attachment) -> io::Result<Box<dyn Link>> {
-    open_tcp(attachment)
+    open_for(attachment, Cargo::Roce)
 }
 
-/// Opens a link without RoCEv2's sockets, for an iWARP device: it has the attachment's status,
-/// routes, claims and counters, and reaches no other host.
+/// Opens the link of an iWARP device. It has the attachment's host, and on [`Attachment::Raw`] it
+/// also carries TCP packets, for the ports claimed in [`TCP_SPACE`].
+///
+/// What [`Link`] says of the ICRC applies to the TCP checksum. With offload, a packet holds only
+/// its pseudo-header's sum there, and may be longer than the MTU.
 pub fn open_tcp(attachment: &Attachment) -> io::Result<Box<dyn Link>> {
-    Ok(Box::new(SystemLink::open(attachment.interface(), |_, _| Ok(None))?))
+    open_for(attachment, Cargo::Tcp)
+}
+
+fn open_for(attachment: &Attachment, cargo: Cargo) -> io::Result<Box<dyn Link>> {
+    let link = SystemLink::open(attachment.interface(), |port, pollers| {
+        Ok(match *attachment {
+            Attachment::Raw { offload, .. } => {
+                Some(Box::new(RawWire::open(port, cargo, offload, pollers)?))
+            }
+            Attachment::Kernel { offload, .. } if cargo == Cargo::Roce => {
+                Some(Box::new(KernelWire::open(port.status(), offload, pollers)?))
+            }
+            _ => None,
+        })
+    });
+    Ok(Box::new(link?))
+}
+
+/// Fails as opening would for a wrong interface or a missing privilege, but takes much less time.
+pub fn check(attachment: &Attachment) -> io::Result<()> {
+    let Some(interface) = attachment.interface() else { return Ok(()) };
+    let port = Port::open(Some(interface), &Pollers::new()?.control)?;
+    if let Attachment::Raw { .. } = attachment { RawWire::check(&port) } else { Ok(()) }
 }

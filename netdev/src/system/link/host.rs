@@ -4,14 +4,18 @@ use std::io;
 use std::net::IpAddr;
 
 use super::SystemLink;
+use crate::system::TCP_SPACE;
 use crate::system::shared::unix;
+use crate::system::wire::Interests;
 use crate::{Claim, Host, PortCounters, PortStatus};
 
 impl SystemLink {
     /// Tells senders on this host, and the wire, what this process receives now.
     fn steer(&mut self) -> io::Result<()> {
         let blocks: Vec<_> = self.claims.blocks().collect();
-        let steered = self.wire.as_mut().map_or(Ok(()), |wire| wire.steer(&blocks, &self.groups));
+        let interests =
+            Interests { blocks: &blocks, groups: &self.groups, tcp_ports: &self.tcp_ports };
+        let steered = self.wire.as_mut().map_or(Ok(()), |wire| wire.steer(&interests));
         self.inbox.announce(blocks);
         steered
     }
@@ -49,6 +53,10 @@ impl Host for SystemLink {
     }
 
     fn claim(&mut self, claim: Claim) -> io::Result<bool> {
+        if let Claim::Port { space: TCP_SPACE, port } = claim {
+            self.tcp_ports.push(port);
+            return self.steer().map(|()| true).inspect_err(|_| self.release(claim));
+        }
         let is_taken = self.claims.take(claim, &self.pollers.control)?;
         if is_taken && let Claim::Block(block) = claim {
             self.steer_or_release(block)?;
@@ -58,10 +66,13 @@ impl Host for SystemLink {
 
     fn release(&mut self, claim: Claim) {
         self.claims.release(claim, &self.pollers.control);
-        if let Claim::Block(_) = claim {
-            // At worst the wire goes on bringing packets that the device then drops.
-            let _ = self.steer();
+        match claim {
+            Claim::Port { space: TCP_SPACE, port } => self.tcp_ports.retain(|&held| held != port),
+            Claim::Block(_) => {}
+            _ => return,
         }
+        // At worst the wire goes on bringing packets that the device then drops.
+        let _ = self.steer();
     }
 
     fn is_claimed(&mut self, claim: Claim) -> bool {

@@ -37,6 +37,7 @@ pub(super) struct SystemLink {
     inbox: Inbox,
     wire: Option<Box<dyn Wire>>,
     groups: Vec<IpAddr>,
+    tcp_ports: Vec<u16>,
     /// The block under which this process is in the board's audience. It has no QPs.
     seat: Option<u16>,
     /// A name that shows in /proc/net/unix while any group is joined. `softrnic pair` waits for it.
@@ -71,6 +72,7 @@ impl SystemLink {
             inbox,
             wire,
             groups: Vec::new(),
+            tcp_ports: Vec::new(),
             seat: None,
             group_sign: None,
             audience: Vec::new(),
@@ -87,16 +89,13 @@ impl SystemLink {
 
     /// The wire, if a packet of `len` bytes can leave on it.
     fn wire_for(&mut self, len: usize) -> Option<&mut Box<dyn Wire>> {
-        let status = self.port.status();
-        self.wire.as_mut().filter(|_| status.up && len <= status.mtu && !self.port.is_loopback())
+        let leads_out = self.port.status().up && !self.port.is_loopback();
+        self.wire.as_mut().filter(|wire| leads_out && len <= wire.longest_packet())
     }
 
     /// `None` if the path is congested.
     fn choose_path(&mut self, now: Time, to: Destination, len: usize) -> Option<Path> {
-        if len > MAX_PACKET {
-            return Some(Path::Nowhere);
-        }
-        if to.address.is_multicast() {
+        if to.address.is_multicast() && len <= MAX_PACKET {
             self.gather_audience();
             for index in 0..self.audience.len() {
                 self.check_room(now, self.audience[index].1, len)?;
@@ -107,6 +106,7 @@ impl SystemLink {
             return Some(if self.wire_for(len).is_some() { Path::Wire } else { Path::Nowhere });
         };
         let peer = match to.owner {
+            _ if len > MAX_PACKET => return Some(Path::Nowhere),
             Claim::Block(block) => match self.outbox.find(block, &self.pollers.control) {
                 Ok(holder) => holder.unwrap_or(Peer::SELF),
                 Err(_) => return Some(Path::Nowhere),
@@ -306,6 +306,7 @@ impl Link for SystemLink {
                     inbox.accept(listener, outbox, pollers);
                 } else if self.port.service(fd) {
                     has_changed = true;
+                    self.wire.iter_mut().for_each(|wire| wire.port_changed(self.port.status()));
                 } else if !inbox.service(fd, outbox, pollers)
                     && !outbox.service(fd, &pollers.control)
                     && !self.board.service(fd, &pollers.control)

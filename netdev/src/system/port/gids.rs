@@ -12,6 +12,13 @@ pub(super) fn link_local_of(mac: [u8; 6]) -> IpAddr {
     Ipv6Addr::from([0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f]).into()
 }
 
+/// The MAC address that a link-local `address` was derived from, if it was.
+pub(super) fn mac_in(address: IpAddr) -> Option<[u8; 6]> {
+    let IpAddr::V6(ipv6) = address else { return None };
+    let [.., a, b, c, _, _, d, e, f] = ipv6.octets();
+    Some([a ^ 2, b, c, d, e, f]).filter(|&mac| link_local_of(mac) == address)
+}
+
 /// Brings `table` up to date with the addresses that are `present`, moving none that stays.
 ///
 /// Entry 0 is link-local, and `stand_in` if no such address is left for it. New addresses take the

@@ -1,17 +1,18 @@
 //! The device's port as the kernel sees it: state, addresses and routes.
 
 mod gids;
-mod netlink;
+mod next_hop;
 mod tables;
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use netlink::Netlink;
+pub(super) use next_hop::{NextHop, NextHops};
 use rustc_hash::FxHashMap;
-use tables::Interface;
+use tables::{Address, Interface};
 
+use super::netlink::Netlink;
 use super::poller::Poller;
 use super::shared::Scope;
 use crate::PortStatus;
@@ -85,16 +86,16 @@ impl Port {
         Ok(())
     }
 
-    fn set_addresses(&mut self, all: &[(IpAddr, u32)]) {
+    fn set_addresses(&mut self, all: &[Address]) {
         let is_host_only = self.scope == Scope::HOST_ONLY;
         let is_own = |index| is_host_only || index == self.scope.0;
         let mut own = if is_host_only { LOOPBACKS.to_vec() } else { Vec::new() };
-        own.extend(all.iter().filter(|(_, index)| is_own(*index)).map(|(address, _)| address));
+        own.extend(all.iter().filter(|a| is_own(a.interface)).map(|a| a.ip));
         gids::update(&mut self.status.addresses, &own, gids::link_local_of(self.status.mac));
 
         // Another interface's link-local address may be a neighbour's on this one.
-        let others = all.iter().filter(|(a, index)| is_own(*index) || !gids::is_link_local(*a));
-        self.local = others.map(|&(address, index)| (address, Scope(index))).collect();
+        let others = all.iter().filter(|a| is_own(a.interface) || !gids::is_link_local(a.ip));
+        self.local = others.map(|a| (a.ip, Scope(a.interface))).collect();
         for &address in self.status.addresses.iter().flatten() {
             let scope = self.local.entry(address).or_insert(self.scope);
             if !is_host_only {
@@ -126,6 +127,10 @@ impl Port {
         self.hardware == libc::ARPHRD_LOOPBACK
     }
 
+    pub(super) fn has_ethernet_frames(&self) -> bool {
+        self.hardware == libc::ARPHRD_ETHER || self.is_loopback()
+    }
+
     /// If `address` is this host's, the devices that may answer for it, the likelier first.
     #[inline]
     pub(super) fn devices_at(&self, address: IpAddr) -> Option<[Scope; 2]> {
@@ -138,48 +143,39 @@ impl Port {
     }
 
     pub(super) fn source_for(&mut self, destination: IpAddr) -> io::Result<IpAddr> {
-        let is_own = |address: &IpAddr| self.status.addresses.contains(&Some(*address));
-        if is_own(&destination) {
-            return Ok(destination);
-        }
-        let name = &self.status.interface;
-        let unreachable = |message| Err(io::Error::new(ErrorKind::NetworkUnreachable, message));
-        let is_near = destination.is_multicast()
-            || self.devices_at(destination).is_some() && self.is_loopback()
-            || self.local.contains_key(&destination) && !destination.is_loopback();
-        if !is_near {
-            let Some(netlink) = self.requests.as_mut().filter(|_| self.scope != Scope::HOST_ONLY)
-            else {
-                return unreachable(format!(
-                    "{destination} is not an address of this host, and the device is attached to \
-                     no interface: name one with --netdev"
-                ));
-            };
-            if destination.is_loopback() {
-                return unreachable(format!("{destination} cannot be reached through {name}"));
-            }
-            // The kernel has no route for these while its own address is still tentative.
-            if !gids::is_link_local(destination) {
-                match tables::route(netlink, self.scope.0, destination) {
-                    Ok(route) => match route.source.filter(is_own) {
-                        Some(source) if !gids::is_link_local(source) => return Ok(source),
-                        _ => {}
-                    },
-                    Err(error) => {
-                        return unreachable(format!(
-                            "{name} has no route to {destination}: {error}"
-                        ));
-                    }
-                }
-            }
-        }
+        let routed = self.routed_source(destination)?;
         let own = self.status.addresses.iter().flatten().copied();
+        let is_other_scope = |a| gids::is_link_local(a) != gids::is_link_local(destination);
         own.filter(|address| address.is_ipv4() == destination.is_ipv4())
-            .min_by_key(|&address| gids::is_link_local(address) != gids::is_link_local(destination))
+            .min_by_key(|&a| (a != destination, is_other_scope(a), Some(a) != routed))
             .ok_or_else(|| {
+                let name = &self.status.interface;
                 let message = format!("{name} has no IPv4 address to reach {destination} from");
                 io::Error::new(ErrorKind::AddrNotAvailable, message)
             })
+    }
+
+    /// The source address that the route to `destination` prefers, if it takes a route.
+    fn routed_source(&mut self, destination: IpAddr) -> io::Result<Option<IpAddr>> {
+        let (name, is_loopback) = (&self.status.interface, self.is_loopback());
+        let refusal = if destination.is_loopback() && !is_loopback {
+            format!("{destination} cannot be reached through {name}")
+        } else if destination.is_multicast() || self.devices_at(destination).is_some() {
+            return Ok(None);
+        } else if let Some(netlink) = self.requests.as_mut().filter(|_| !is_loopback) {
+            match tables::route(netlink, self.scope.0, destination) {
+                Ok(route) => return Ok(route.source),
+                // A fresh interface may lack this route for a moment.
+                Err(_) if gids::is_link_local(destination) => return Ok(None),
+                Err(error) => format!("{name} has no route to {destination}: {error}"),
+            }
+        } else {
+            format!(
+                "{destination} is not an address of this host, and the device reaches no other: \
+                 name an interface with --netdev"
+            )
+        };
+        Err(io::Error::new(ErrorKind::NetworkUnreachable, refusal))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use super::netlink::{self, DUMP, Netlink, field};
+use crate::system::netlink::{self, CREATE, DUMP, Message, Netlink, field};
 
 /// A next hop of another family than the destination's.
 const RTA_VIA: u16 = 18;
@@ -38,14 +38,25 @@ pub(super) fn interfaces(netlink: &mut Netlink) -> io::Result<Vec<Interface>> {
     })
 }
 
-/// Every address with its interface's index. Those still being tested for duplicates count, so
-/// that a fresh interface has its final GID table at once.
-pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<(IpAddr, u32)>> {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Address {
+    pub(super) ip: IpAddr,
+    pub(super) interface: u32,
+    /// The kernel is still testing it for duplicates.
+    pub(super) is_tentative: bool,
+}
+
+/// Every address, the tentative too, so that a fresh interface has its final GID table at once.
+pub(super) fn addresses(netlink: &mut Netlink) -> io::Result<Vec<Address>> {
     netlink.request((libc::RTM_GETADDR, DUMP), &[0; 8], &[], |message| {
         let (fixed, attributes) = message.split::<8>()?;
         let address = attributes.address(libc::IFA_LOCAL).or(attributes.address(libc::IFA_ADDRESS));
-        let is_duplicate = u32::from(fixed[2]) & libc::IFA_F_DADFAILED != 0;
-        Some((address.filter(|_| !is_duplicate)?, u32::from_ne_bytes(field(fixed, 4)?)))
+        let flags = u32::from(fixed[2]);
+        Some(Address {
+            ip: address.filter(|_| flags & libc::IFA_F_DADFAILED == 0)?,
+            interface: u32::from_ne_bytes(field(fixed, 4)?),
+            is_tentative: flags & libc::IFA_F_TENTATIVE != 0,
+        })
     })
 }
 
@@ -70,4 +81,56 @@ pub(super) fn route(netlink: &mut Netlink, index: u32, destination: IpAddr) -> i
         })
     })?;
     routes.pop().ok_or(io::ErrorKind::NetworkUnreachable.into())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Neighbour {
+    pub(super) address: IpAddr,
+    pub(super) interface: u32,
+    pub(super) mac: Option<[u8; 6]>,
+    /// The MAC address is unknown or old.
+    pub(super) needs_asking: bool,
+}
+
+impl Neighbour {
+    pub(super) fn parse(message: Message) -> Option<Self> {
+        let (fixed, attributes) = message.split::<12>()?;
+        let state = u16::from_ne_bytes(field(fixed, 8)?);
+        let mac = attributes.array(libc::NDA_LLADDR);
+        Some(Self {
+            address: attributes.address(libc::NDA_DST)?,
+            interface: u32::from_ne_bytes(field(fixed, 4)?),
+            mac,
+            needs_asking: mac.is_none() || state == libc::NUD_STALE,
+        })
+    }
+}
+
+/// `struct ndmsg`.
+fn neighbour_header(family: u8, index: u32, flags: u8) -> [u8; 12] {
+    let [a, b, c, d] = index.to_ne_bytes();
+    [family, 0, 0, 0, a, b, c, d, 0, 0, flags, 0]
+}
+
+pub(super) fn neighbour(netlink: &mut Netlink, index: u32, address: IpAddr) -> Option<Neighbour> {
+    let (family, bytes) = netlink::encode_address(address);
+    let fixed = neighbour_header(family, index, 0);
+    let parse = |message: Message| {
+        Neighbour::parse(message).filter(|n| n.address == address && n.interface == index)
+    };
+    match netlink.request((libc::RTM_GETNEIGH, 0), &fixed, &[(libc::NDA_DST, &bytes)], parse) {
+        // Before Linux 5.0 there is only the whole table.
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            netlink.request((libc::RTM_GETNEIGH, DUMP), &fixed, &[], parse).ok()?.pop()
+        }
+        found => found.ok()?.pop(),
+    }
+}
+
+/// Tells the kernel that a neighbour is in use, so that it resolves it. Needs `CAP_NET_ADMIN`.
+pub(super) fn use_neighbour(netlink: &mut Netlink, index: u32, address: IpAddr) -> io::Result<()> {
+    let (family, bytes) = netlink::encode_address(address);
+    let fixed = neighbour_header(family, index, libc::NTF_USE);
+    let attributes = [(libc::NDA_DST, &bytes[..])];
+    netlink.request((libc::RTM_NEWNEIGH, CREATE), &fixed, &attributes, |_| None::<()>).map(drop)
 }

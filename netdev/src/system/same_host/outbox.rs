@@ -9,6 +9,7 @@ use rustix::net::SendFlags;
 
 use super::ring::Writer;
 use super::{LETTER, Purpose, RING};
+use crate::system::STALL;
 use crate::system::poller::Poller;
 use crate::system::shared::Scope;
 use crate::system::shared::unix::{self, Call};
@@ -20,8 +21,6 @@ const LARGE_RINGS: usize = 4;
 const LARGE_CAPACITY: usize = 512 << 10;
 const SMALL_CAPACITY: usize = 64 << 10;
 
-/// A reader that takes nothing for this long loses packets, so that its senders' timers run.
-const STALL: Duration = Duration::from_millis(100);
 const SHORTEST_RETRY: Duration = Duration::from_micros(20);
 
 /// A receiver. Valid until the outbox is next serviced.

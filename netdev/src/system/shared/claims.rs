@@ -23,7 +23,8 @@ impl Scope {
         match claim {
             Claim::Block(block) => format!("block/{block}"),
             Claim::Port { space, port } => format!("{}/port/{space}/{port}", self.0),
-            other => format!("{}/{other:?}", self.0),
+            // `softrnic pair` looks for this name.
+            other => format!("{}/{other:?}", self.0).replace("Listener", "listen/"),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Tests of whole links. Each link stands for a process.
 
+mod attached;
+mod namespaces;
 mod same_host;
 
 use std::net::IpAddr;

@@ -14,29 +14,29 @@ const HEADER_LEN: usize = 16;
 /// The kernel fills no datagram beyond this.
 const DATAGRAM_LEN: usize = 32 << 10;
 
-pub(super) const DUMP: u16 = libc::NLM_F_DUMP as u16;
-pub(super) const CREATE: u16 = libc::NLM_F_CREATE as u16;
+pub const DUMP: u16 = libc::NLM_F_DUMP as u16;
+pub const CREATE: u16 = libc::NLM_F_CREATE as u16;
 
 /// One message without its netlink header.
 #[derive(Clone, Copy)]
-pub(super) struct Message<'a> {
-    pub(super) kind: u16,
+pub struct Message<'a> {
+    pub kind: u16,
     sequence: u32,
     body: &'a [u8],
 }
 
 impl<'a> Message<'a> {
     /// The fixed part of `N` bytes, and the attributes that follow it.
-    pub(super) fn split<const N: usize>(self) -> Option<(&'a [u8; N], Attributes<'a>)> {
+    pub fn split<const N: usize>(self) -> Option<(&'a [u8; N], Attributes<'a>)> {
         self.body.split_first_chunk().map(|(fixed, rest)| (fixed, Attributes(rest)))
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Attributes<'a>(&'a [u8]);
+pub struct Attributes<'a>(&'a [u8]);
 
 impl<'a> Attributes<'a> {
-    pub(super) fn get(self, wanted: u16) -> Option<&'a [u8]> {
+    pub fn get(self, wanted: u16) -> Option<&'a [u8]> {
         let mut rest = self.0;
         loop {
             let len = usize::from(u16::from_ne_bytes(field(rest, 0)?));
@@ -48,35 +48,42 @@ impl<'a> Attributes<'a> {
         }
     }
 
-    pub(super) fn array<const N: usize>(self, wanted: u16) -> Option<[u8; N]> {
+    pub fn array<const N: usize>(self, wanted: u16) -> Option<[u8; N]> {
         self.get(wanted)?.try_into().ok()
     }
 
-    pub(super) fn number(self, wanted: u16) -> Option<u32> {
+    pub fn number(self, wanted: u16) -> Option<u32> {
         self.array(wanted).map(u32::from_ne_bytes)
     }
 
-    pub(super) fn address(self, wanted: u16) -> Option<IpAddr> {
+    pub fn address(self, wanted: u16) -> Option<IpAddr> {
         parse_address(self.get(wanted)?)
     }
 }
 
 /// The `N` bytes at `offset`.
-pub(super) fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
 }
 
-pub(super) fn parse_address(bytes: &[u8]) -> Option<IpAddr> {
+pub fn parse_address(bytes: &[u8]) -> Option<IpAddr> {
     let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
     ipv4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 /// The address family's number and the address's bytes.
-pub(super) fn encode_address(address: IpAddr) -> (u8, Vec<u8>) {
+pub fn encode_address(address: IpAddr) -> (u8, Vec<u8>) {
     match address {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),
     }
+}
+
+/// One attribute as it is sent. Several in a row make the value of a nested one.
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
 }
 
 fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
@@ -93,14 +100,14 @@ fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
 }
 
 /// A routing socket. The kernel answers within the call that asks, so nothing here waits.
-pub(super) struct Netlink {
+pub struct Netlink {
     socket: OwnedFd,
     sequence: u32,
 }
 
 impl Netlink {
     /// A socket for requests if `groups` is 0, and otherwise for those `RTMGRP_*` notifications.
-    pub(super) fn open(groups: i32) -> io::Result<Self> {
+    pub fn open(groups: i32) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
         net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
@@ -108,7 +115,7 @@ impl Netlink {
     }
 
     /// Sends a request, and collects what `parse` makes of the answers.
-    pub(super) fn request<T>(
+    pub fn request<T>(
         &mut self,
         (kind, flags): (u16, u16),
         fixed: &[u8],
@@ -124,12 +131,7 @@ impl Netlink {
         request.extend(self.sequence.to_ne_bytes());
         request.extend([0; 4]);
         request.extend(fixed);
-        for (kind, value) in attributes {
-            request.extend((4 + value.len() as u16).to_ne_bytes());
-            request.extend(kind.to_ne_bytes());
-            request.extend(*value);
-            request.resize(request.len().next_multiple_of(4), 0);
-        }
+        request.extend(attributes.iter().flat_map(|(kind, value)| attribute(*kind, value)));
         let len = request.len() as u32;
         request[..4].copy_from_slice(&len.to_ne_bytes());
         net::send(&self.socket, &request, SendFlags::empty())?;
@@ -152,7 +154,7 @@ impl Netlink {
     }
 
     /// Hands over the waiting notifications. Returns false if some were lost.
-    pub(super) fn notifications(&self, mut each: impl FnMut(Message)) -> bool {
+    pub fn notifications(&self, mut each: impl FnMut(Message)) -> bool {
         let mut is_complete = true;
         let mut datagram = vec![0; DATAGRAM_LEN];
         loop {
