@@ -1,1 +1,316 @@
-//! The in-memory link.
+//! The in-memory link: hosts and their processes on one switch, in virtual time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use softrnic_wire::Qpn;
+use softrnic_wire::envelope::Envelope;
+use softrnic_wire::roce::Bth;
+
+use crate::{
+    Arrival, BLOCK_SIZE, Claim, Descriptors, Destination, Host, Link, PortCounters, PortStatus,
+    Slot, Time,
+};
+
+const LATENCY: Duration = Duration::from_micros(5);
+/// Like a socket, a process's queue drops what it cannot hold.
+const QUEUE_CAPACITY: usize = 2048;
+const BLOCKS: u16 = ((1 << 24) / BLOCK_SIZE) as u16;
+
+/// The switch. Clones share it.
+#[derive(Clone, Default)]
+pub struct Network(Arc<Mutex<Switch>>);
+
+/// Names a host of one network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostId(usize);
+
+#[derive(Default)]
+struct Switch {
+    hosts: Vec<HostState>,
+    processes: BTreeMap<u64, Process>,
+    processes_attached: u64,
+    last_block: u16,
+}
+
+struct HostState {
+    status: PortStatus,
+    claims: BTreeMap<Claim, u64>,
+    counters: PortCounters,
+}
+
+struct Process {
+    host: usize,
+    groups: BTreeSet<IpAddr>,
+    queue: VecDeque<InFlight>,
+}
+
+struct InFlight {
+    arrives: Time,
+    packet: Vec<u8>,
+    shared: bool,
+}
+
+impl Network {
+    fn switch(&self) -> MutexGuard<'_, Switch> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add_host(&self, status: PortStatus) -> HostId {
+        let hosts = &mut self.switch().hosts;
+        hosts.push(HostState {
+            status,
+            claims: BTreeMap::new(),
+            counters: PortCounters::default(),
+        });
+        HostId(hosts.len() - 1)
+    }
+
+    /// The link of one more process on `host`.
+    pub fn attach(&self, host: HostId) -> MemoryLink {
+        let mut switch = self.switch();
+        switch.processes_attached += 1;
+        let id = switch.processes_attached;
+        let process = Process { host: host.0, groups: BTreeSet::new(), queue: VecDeque::new() };
+        switch.processes.insert(id, process);
+        let status = switch.hosts[host.0].status.clone();
+        MemoryLink { network: self.clone(), id, host: host.0, status, reserved: None, ip_id: 0 }
+    }
+
+    pub fn change_port(&self, host: HostId, change: impl FnOnce(&mut PortStatus)) {
+        change(&mut self.switch().hosts[host.0].status);
+    }
+
+    /// Delivers `packet` to every process of `host`, as if from its interface.
+    pub fn inject(&self, host: HostId, now: Time, packet: &[u8]) {
+        self.switch().deliver(now, packet, true, |_, process| process.host == host.0);
+    }
+
+    /// When the next packet reaches any process.
+    pub fn next_arrival(&self) -> Option<Time> {
+        self.switch().processes.values().filter_map(Process::next_arrival).min()
+    }
+}
+
+impl Process {
+    fn next_arrival(&self) -> Option<Time> {
+        self.queue.front().map(|packet| packet.arrives)
+    }
+}
+
+impl Switch {
+    fn deliver(
+        &mut self,
+        now: Time,
+        packet: &[u8],
+        shared: bool,
+        wants: impl Fn(u64, &Process) -> bool,
+    ) {
+        for (_, process) in self.processes.iter_mut().filter(|(id, process)| wants(**id, process)) {
+            let counters = &mut self.hosts[process.host].counters;
+            if process.queue.len() == QUEUE_CAPACITY {
+                counters.receive_errors += 1;
+                continue;
+            }
+            counters.packets_received += 1;
+            counters.bytes_received += packet.len() as u64;
+            process.queue.push_back(InFlight {
+                arrives: now + LATENCY,
+                packet: packet.into(),
+                shared,
+            });
+        }
+    }
+
+    /// False if the packet cannot leave.
+    fn forward(
+        &mut self,
+        now: Time,
+        (sender, from): (u64, usize),
+        to: Destination,
+        packet: &[u8],
+    ) -> bool {
+        let carries = |host: &HostState| host.status.up && packet.len() <= host.status.mtu;
+        let reaches =
+            |host: usize| host == from || carries(&self.hosts[from]) && carries(&self.hosts[host]);
+        if to.address.is_multicast() {
+            let reached: Vec<bool> = (0..self.hosts.len()).map(reaches).collect();
+            self.deliver(now, packet, false, |_, process| {
+                reached[process.host] && process.groups.contains(&to.address)
+            });
+            return true;
+        }
+        let has_address = |host: &HostState| host.status.addresses.contains(&Some(to.address));
+        let Some(host) = self.hosts.iter().position(has_address).filter(|&host| reaches(host))
+        else {
+            return false;
+        };
+        let claims = &self.hosts[host].claims;
+        // From an interface only the QP number steers; what has none goes to every process.
+        let bth = Envelope::parse(packet).and_then(|opened| Bth::parse(opened.body));
+        let only = match bth.map(|bth| bth.dest_qp) {
+            _ if host == from => Some(claims.get(&to.owner).copied().or(Some(sender))),
+            Ok(qpn) if qpn != Qpn::MANAGEMENT => Some(claims.get(&Claim::block_of(qpn)).copied()),
+            _ => None,
+        };
+        self.deliver(now, packet, only.is_none(), |id, process| {
+            process.host == host && only.is_none_or(|holder| holder == Some(id))
+        });
+        true
+    }
+}
+
+/// One process's attachment to a [`Network`].
+pub struct MemoryLink {
+    network: Network,
+    id: u64,
+    host: usize,
+    status: PortStatus,
+    reserved: Option<(Destination, Vec<u8>)>,
+    ip_id: u16,
+}
+
+impl Drop for MemoryLink {
+    fn drop(&mut self) {
+        let mut switch = self.network.switch();
+        switch.processes.remove(&self.id);
+        switch.hosts[self.host].claims.retain(|_, holder| *holder != self.id);
+    }
+}
+
+impl Link for MemoryLink {
+    fn reserve(&mut self, _now: Time, to: Destination, len: usize) -> Option<Slot<'_>> {
+        self.ip_id = self.ip_id.wrapping_add(1);
+        let (_, packet) = self.reserved.insert((to, vec![0; len]));
+        Some(Slot { packet, ip_id: self.ip_id, source_port: None, needs_icrc: true })
+    }
+
+    fn commit(&mut self, now: Time) {
+        let Some((to, packet)) = self.reserved.take() else { return };
+        let mut switch = self.network.switch();
+        let has_left = switch.forward(now, (self.id, self.host), to, &packet);
+        let counters = &mut switch.hosts[self.host].counters;
+        if has_left {
+            counters.packets_sent += 1;
+            counters.bytes_sent += packet.len() as u64;
+        } else {
+            counters.send_discards += 1;
+        }
+    }
+
+    fn flush(&mut self, _now: Time) {}
+
+    fn receive(&mut self, now: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize {
+        let next = || {
+            let mut switch = self.network.switch();
+            let process = switch.processes.get_mut(&self.id)?;
+            process.next_arrival().filter(|&arrives| arrives <= now)?;
+            process.queue.pop_front()
+        };
+        std::iter::from_fn(next)
+            .take(limit)
+            .map(|InFlight { packet, shared, .. }| {
+                deliver(Arrival { packet: &packet, check_icrc: true, shared });
+            })
+            .count()
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.network.switch().processes.get(&self.id)?.next_arrival()
+    }
+
+    fn descriptors(&self) -> Option<Descriptors> {
+        None
+    }
+
+    fn watch(&mut self, _watched: bool) -> bool {
+        false
+    }
+
+    fn service(&mut self, _now: Time) -> bool {
+        let status = &self.network.switch().hosts[self.host].status;
+        let has_changed = *status != self.status;
+        if has_changed {
+            self.status = status.clone();
+        }
+        has_changed
+    }
+
+    fn host(&mut self) -> &mut dyn Host {
+        self
+    }
+}
+
+impl Host for MemoryLink {
+    fn status(&self) -> &PortStatus {
+        &self.status
+    }
+
+    fn source_for(&mut self, destination: IpAddr) -> io::Result<IpAddr> {
+        let scope = |address: IpAddr| match address {
+            IpAddr::V4(_) => None,
+            IpAddr::V6(v6) => Some(v6.is_unicast_link_local()),
+        };
+        let mut addresses = self.status.addresses.iter().flatten().copied();
+        addresses.find(|&own| scope(own) == scope(destination)).ok_or_else(|| {
+            let message = format!("this host has no address of the same kind as {destination}");
+            io::Error::new(io::ErrorKind::NetworkUnreachable, message)
+        })
+    }
+
+    fn claim_block(&mut self) -> io::Result<u16> {
+        for _ in 0..BLOCKS {
+            let block = {
+                let mut switch = self.network.switch();
+                switch.last_block = switch.last_block % (BLOCKS - 2) + 1;
+                switch.last_block
+            };
+            if self.claim(Claim::Block(block))? {
+                return Ok(block);
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::OutOfMemory, "every block of QP numbers is claimed"))
+    }
+
+    fn claim(&mut self, claim: Claim) -> io::Result<bool> {
+        let claims = &mut self.network.switch().hosts[self.host].claims;
+        let is_free = !claims.contains_key(&claim);
+        claims.entry(claim).or_insert(self.id);
+        Ok(is_free)
+    }
+
+    fn release(&mut self, claim: Claim) {
+        let claims = &mut self.network.switch().hosts[self.host].claims;
+        if claims.get(&claim) == Some(&self.id) {
+            claims.remove(&claim);
+        }
+    }
+
+    fn is_claimed(&mut self, claim: Claim) -> bool {
+        self.network.switch().hosts[self.host].claims.contains_key(&claim)
+    }
+
+    fn join(&mut self, group: IpAddr) -> io::Result<()> {
+        if let Some(process) = self.network.switch().processes.get_mut(&self.id) {
+            process.groups.insert(group);
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, group: IpAddr) {
+        if let Some(process) = self.network.switch().processes.get_mut(&self.id) {
+            process.groups.remove(&group);
+        }
+    }
+
+    fn counters(&mut self) -> PortCounters {
+        self.network.switch().hosts[self.host].counters
+    }
+
+    fn count_receive_errors(&mut self, count: u64) {
+        self.network.switch().hosts[self.host].counters.receive_errors += count;
+    }
+}

@@ -4,37 +4,24 @@
 
 #![doc(hidden)]
 
+mod check;
 mod cm;
 pub mod config;
+mod context;
+mod core;
+mod device;
+mod driver;
+mod engine;
 mod iwarp;
 pub mod mad;
+mod memory;
 pub mod profile;
-
-use std::sync::Arc;
+mod qp;
+mod queues;
+mod roce;
+pub mod sim;
 
 pub use config::Config;
-use softrnic_verbs::{Error, Result, Verbs};
+pub use device::Device;
 
-/// A running device. Clones share it; it stops when the last clone and context are dropped.
-#[derive(Clone)]
-pub struct Device(());
-
-impl Device {
-    /// Starts a device.
-    pub fn open(_config: &Config) -> Result<Self> {
-        Err(Error::unsupported("anything yet"))
-    }
-
-    /// Opens another context.
-    pub fn context(&self) -> Result<Arc<dyn Verbs>> {
-        Err(Error::unsupported("anything yet"))
-    }
-
-    /// Whether this is a forked child's copy, which carries no traffic.
-    pub fn is_inherited(&self) -> bool {
-        false
-    }
-
-    /// Reports a refusal made by the C interface to the checker.
-    pub fn report_refusal(&self, _verb: &'static str, _error: &Error) {}
-}
+pub use crate::core::Counters;

@@ -1,0 +1,36 @@
+/// What one process's share of a device has seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// RoCE packets sent, retransmissions included.
+    pub packets_sent: u64,
+    /// RoCE packets received, those then dropped included.
+    pub packets_received: u64,
+    /// Request packets sent again.
+    pub retransmissions: u64,
+    /// Times that an acknowledgement did not come in time.
+    pub timeouts: u64,
+    /// Requests that had been received before.
+    pub duplicates: u64,
+    /// Requests that came after a gap.
+    pub out_of_sequence: u64,
+    /// Sequence NAKs received, and gaps found in responses.
+    pub sequence_naks: u64,
+    /// RNR NAKs received.
+    pub rnr_naks: u64,
+    /// Messages that found no receive posted.
+    pub no_receive: u64,
+    /// Packets dropped because they could not be parsed.
+    pub malformed: u64,
+    /// Packets dropped for their ICRC.
+    pub bad_icrc: u64,
+    /// Packets dropped because no QP here takes them from that address in its present state.
+    pub misaddressed: u64,
+    /// Packets dropped for their P_Key.
+    pub bad_pkey: u64,
+    /// Datagrams dropped for their Q_Key.
+    pub bad_qkey: u64,
+    /// Requests refused as invalid or not allowed.
+    pub refused: u64,
+}

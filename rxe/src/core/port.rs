@@ -1,0 +1,96 @@
+//! What the device reports about itself and its one port.
+
+use std::net::IpAddr;
+
+use softrnic_netdev::PortStatus;
+use softrnic_verbs::{DeviceAttr, EventKind, GidEntry, GidType, Mtu, PortAttr, Result, Subject};
+use softrnic_wire::roce::DEFAULT_PKEY;
+
+use super::{Shared, within};
+
+pub(super) const GID_TABLE_LEN: u32 = 256;
+/// What Linux keeps free of a link's MTU for RoCEv2's headers.
+const HEADER_ROOM: usize = 96;
+/// Linux's software devices use this for want of an IEEE number.
+const NO_VENDOR: u32 = 0xff_ffff;
+/// 134 ms: an acknowledgement may have to wait for the scheduler.
+const ACK_DELAY: u8 = 15;
+
+/// `EINVAL` for any port but the first.
+pub(super) fn check_port(field: &str, port: u8) -> Result<()> {
+    within(field, port, 1..=1)
+}
+
+impl Shared {
+    /// The EUI-64 of the port's Ethernet address.
+    pub(crate) fn node_guid(&self) -> u64 {
+        let [a, b, c, d, e, f] = self.port.mac;
+        u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f])
+    }
+
+    pub(crate) fn active_mtu(&self) -> Mtu {
+        let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADER_ROOM <= self.port.mtu;
+        Mtu::ALL.iter().copied().rfind(fits).unwrap_or(Mtu::Mtu256)
+    }
+
+    pub(crate) fn has_address(&self, address: IpAddr) -> bool {
+        self.port.addresses.contains(&Some(address))
+    }
+
+    pub(crate) fn query_device(&self) -> DeviceAttr {
+        let mut attr = self.profile.device.clone();
+        attr.transport = self.transport;
+        attr.fw_version = env!("CARGO_PKG_VERSION").into();
+        attr.node_guid = self.node_guid();
+        attr.vendor_id = NO_VENDOR;
+        attr.port_count = 1;
+        attr.comp_vectors = crate::queues::COMP_VECTORS;
+        attr.local_ca_ack_delay = ACK_DELAY;
+        attr
+    }
+
+    pub(crate) fn query_port(&self, port: u8) -> Result<PortAttr> {
+        check_port("port_num", port)?;
+        let mut attr = PortAttr::default();
+        attr.active = self.port.up;
+        attr.ethernet = true;
+        attr.max_mtu = Mtu::Mtu4096;
+        attr.active_mtu = self.active_mtu();
+        attr.max_msg_size = self.profile.max_msg_size;
+        attr.gid_table_len = GID_TABLE_LEN;
+        attr.pkey_table_len = 1;
+        attr.bad_pkey_count = self.counters.bad_pkey.try_into().unwrap_or(u32::MAX);
+        attr.qkey_violations = self.counters.bad_qkey.try_into().unwrap_or(u32::MAX);
+        Ok(attr)
+    }
+
+    pub(crate) fn query_gid(&self, port: u8, index: u32) -> Result<Option<GidEntry>> {
+        check_port("port_num", port)?;
+        within("the GID index", index, 0..=GID_TABLE_LEN - 1)?;
+        Ok(self.port.addresses.get(index as usize).copied().flatten().map(|address| {
+            let mut entry = GidEntry::default();
+            entry.gid = address.into();
+            entry.gid_type = GidType::RoceV2;
+            entry.interface_index = self.port.interface_index;
+            entry
+        }))
+    }
+
+    pub(crate) fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
+        check_port("port_num", port)?;
+        within("the P_Key index", index, 0..=0)?;
+        Ok(DEFAULT_PKEY)
+    }
+
+    /// Takes in the host's view of the port, and raises the events for what differs.
+    pub(crate) fn update_port(&mut self, status: PortStatus) {
+        let before = std::mem::replace(&mut self.port, status);
+        if before.up != self.port.up {
+            let kind = if self.port.up { EventKind::PortActive } else { EventKind::PortError };
+            self.raise_everywhere(kind, Subject::Port(1));
+        }
+        if before.addresses != self.port.addresses {
+            self.raise_everywhere(EventKind::GidChange, Subject::Port(1));
+        }
+    }
+}

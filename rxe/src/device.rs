@@ -1,0 +1,72 @@
+//! Starting a device and opening contexts on it.
+
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use softrnic_netdev::system::{self, Attachment};
+use softrnic_verbs::{Error, Result, Verbs};
+
+use crate::Config;
+use crate::config::LinkKind;
+use crate::context::Context;
+use crate::core::Counters;
+use crate::driver::{Clock, Driver, Worker};
+use crate::engine::Engine;
+
+/// A running device. Clones share it; it stops when the last clone and context are dropped.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) driver: Arc<Driver>,
+    /// `None` in a simulation.
+    _worker: Option<Arc<Worker>>,
+}
+
+fn attachment(config: &Config) -> Attachment {
+    let offload = config.offload;
+    match (config.netdev.clone(), config.link) {
+        (None, _) => Attachment::HostOnly,
+        (Some(interface), LinkKind::Raw) => Attachment::Raw { interface, offload },
+        (Some(interface), LinkKind::Kernel) => Attachment::Kernel { interface, offload },
+    }
+}
+
+impl Device {
+    /// Starts a device on this host.
+    pub fn open(config: &Config) -> Result<Self> {
+        config.validate()?;
+        // Keys must be hard to guess even when the faults are seeded.
+        let mut random = StdRng::try_from_os_rng().map_err(|error| {
+            Error::new(libc::EIO, format!("no random numbers for keys: {error}"))
+        })?;
+        let link = system::open(&attachment(config))?;
+        let engine = Engine::new(config, link, config.seed.unwrap_or(0), &mut random)?;
+        let driver = Driver::new(&config.name, engine, Clock::Monotonic);
+        let worker = Worker::start(&driver)?;
+        Ok(Self { driver, _worker: Some(Arc::new(worker)) })
+    }
+
+    pub(crate) fn simulated(driver: Arc<Driver>) -> Self {
+        Self { driver, _worker: None }
+    }
+
+    /// Opens another context.
+    pub fn context(&self) -> Result<Arc<dyn Verbs>> {
+        Ok(Arc::new(Context::open(self.clone())?))
+    }
+
+    /// Whether this is a forked child's copy, which carries no traffic.
+    pub fn is_inherited(&self) -> bool {
+        self.driver.is_inherited()
+    }
+
+    /// What this process's share of the device has seen.
+    pub fn counters(&self) -> Counters {
+        self.driver.with(|engine| engine.core.shared.counters)
+    }
+
+    /// Reports a refusal made by the C interface to the checker.
+    pub fn report_refusal(&self, verb: &'static str, error: &Error) {
+        self.driver.with(|engine| engine.core.shared.findings.refused(verb, error));
+    }
+}

@@ -1,0 +1,92 @@
+//! A core joined to its link. Real threads and the simulation both drive this.
+
+use std::sync::Arc;
+
+use rand::rngs::StdRng;
+use softrnic_netdev::capture::Capture;
+use softrnic_netdev::fault::{self, Carrier, Rule};
+use softrnic_netdev::{Link, Time};
+use softrnic_verbs::{Error, Result};
+
+use crate::Config;
+use crate::check::Findings;
+use crate::core::Core;
+use crate::profile::Profile;
+
+/// Packets handled before their acknowledgements leave and their completions can be polled.
+const RECEIVE_BATCH: usize = 32;
+
+pub(crate) struct Engine {
+    pub(crate) core: Core,
+    pub(crate) link: Box<dyn Link>,
+}
+
+impl Engine {
+    /// `fault_seed` decides which packets the fault rules hit; `random` everything else.
+    pub(crate) fn new(
+        config: &Config,
+        link: Box<dyn Link>,
+        fault_seed: u64,
+        random: &mut StdRng,
+    ) -> Result<Self> {
+        let parse = |text: &String| {
+            let rule =
+                text.parse::<Rule>().and_then(|rule| rule.check(Carrier::Roce).map(|()| rule));
+            rule.map_err(|error| Error::invalid(error.to_string()))
+        };
+        let rules = config.faults.iter().map(parse).collect::<Result<Vec<_>>>()?;
+        let capture = config.capture.as_deref().map(Capture::open).transpose()?;
+        let mut link = fault::wrap(link, &rules, fault_seed, capture);
+        let (profile, port) = (Arc::new(Profile::default()), link.host().status().clone());
+        let core = Core::new(profile, config.transport, port, Findings::new(config.check), random);
+        Ok(Self { core, link })
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.core.shared.now
+    }
+
+    /// Handles the packets that have come and the timers that are due. True if packets came.
+    pub(crate) fn receive(&mut self) -> bool {
+        let Self { core, link } = self;
+        let errors = |core: &Core| core.shared.counters.malformed + core.shared.counters.bad_icrc;
+        let errors_before = errors(core);
+        let count = link
+            .receive(core.shared.now, RECEIVE_BATCH, &mut |arrival| core.receive_packet(arrival));
+        if errors(core) != errors_before {
+            link.host().count_receive_errors(errors(core) - errors_before);
+        }
+        core.run_timers();
+        count > 0
+    }
+
+    /// Sends what can be sent. Every use of the engine ends with this, so an acknowledgement has
+    /// left before the completion that goes with it can be polled.
+    pub(crate) fn transmit(&mut self) {
+        self.core.fail_overrun_qps();
+        self.core.transmit_packets(&mut *self.link);
+        self.core.fail_overrun_qps();
+        self.link.flush(self.core.shared.now);
+        self.core.shared.findings.publish();
+    }
+
+    /// Follows the host's changes.
+    pub(crate) fn service(&mut self) {
+        if self.link.service(self.now()) {
+            self.core.shared.update_port(self.link.host().status().clone());
+        }
+    }
+
+    /// When the engine next needs driving although no packet comes.
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        Time::earliest(self.core.deadline(), self.link.deadline())
+    }
+
+    /// One step of stopping. True while more steps would still deliver something.
+    pub(crate) fn wind_down(&mut self) -> bool {
+        self.transmit();
+        self.link.drain(self.now());
+        let shared = &self.core.shared;
+        !shared.ready.is_empty() || shared.roce.is_congested()
+    }
+}

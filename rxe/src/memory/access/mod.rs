@@ -1,0 +1,179 @@
+//! The only code that touches registered memory.
+//!
+//! Hardware pins registered pages, so a program may unmap them without harm. Here every access
+//! survives that and reports a [`Fault`]. Writes go in ascending order, last byte last, because
+//! programs poll a buffer's end.
+
+#[cfg(target_arch = "x86_64")]
+mod recovery;
+#[cfg(any(test, not(target_arch = "x86_64")))]
+mod system_call;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(not(target_arch = "x86_64"))]
+use system_call as machine;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as machine;
+
+/// The memory is not mapped, or not for this kind of access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fault;
+
+/// Bytes that the program has handed to the device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Granted {
+    address: usize,
+    length: usize,
+}
+
+impl Granted {
+    /// # Safety
+    ///
+    /// For as long as this value or a part of it is used, the device must be allowed to read the
+    /// range, and to write to it if any writing method is called.
+    pub(crate) unsafe fn new(address: usize, length: usize) -> Self {
+        // The program may have put its own fault handler in front of ours since the last time.
+        #[cfg(target_arch = "x86_64")]
+        recovery::install();
+        Self { address, length }
+    }
+
+    pub(crate) fn address(self) -> usize {
+        self.address
+    }
+
+    /// The `length` bytes from `offset`, if they lie within.
+    pub(crate) fn part(self, offset: u64, length: u64) -> Option<Self> {
+        if offset.checked_add(length)? > self.length as u64 {
+            return None;
+        }
+        Some(Self { address: self.address.checked_add(offset as usize)?, length: length as usize })
+    }
+
+    /// Fills `data`, which is as long as this range.
+    pub(crate) fn read(self, data: &mut [u8]) -> Result<(), Fault> {
+        assert_eq!(data.len(), self.length);
+        // SAFETY: the source is granted, and the destination is a slice of the same length.
+        unsafe { machine::copy(data.as_mut_ptr() as usize, self.address, self.length) }
+    }
+
+    /// Overwrites this range with `data`, which is as long.
+    pub(crate) fn write(self, data: &[u8]) -> Result<(), Fault> {
+        assert_eq!(data.len(), self.length);
+        // SAFETY: the destination is granted, and the source is a slice of the same length.
+        unsafe { machine::copy(self.address, data.as_ptr() as usize, self.length) }
+    }
+
+    /// Atomically replaces this aligned word by `change` of it, and returns what it held.
+    pub(crate) fn update(self, change: impl Fn(u64) -> u64) -> Result<u64, Fault> {
+        if self.length != 8 || !self.address.is_multiple_of(8) {
+            return Err(Fault);
+        }
+        let mut guess = 0;
+        loop {
+            // SAFETY: the word is granted, and aligned as checked above.
+            let found = unsafe { machine::compare_exchange(self.address, guess, change(guess)) }?;
+            if found == guess {
+                return Ok(found);
+            }
+            guess = found;
+        }
+    }
+
+    /// Brings every page in, as pinning would. On failure, gives the first bad address.
+    pub(crate) fn populate(self, writable: bool) -> Result<(), usize> {
+        let page_size = rustix::param::page_size();
+        let first_page = self.address & !(page_size - 1);
+        let end = self.address.checked_add(self.length).ok_or(self.address)?;
+        let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+        // SAFETY: this advice changes no contents, and the kernel checks the range.
+        if unsafe { libc::madvise(first_page as *mut _, end - first_page, advice) } == 0 {
+            return Ok(());
+        }
+        // Find the page at fault; there is none if the kernel merely lacks that advice.
+        for page in (first_page..end).step_by(page_size) {
+            let address = page.max(self.address);
+            let touched = if writable {
+                // SAFETY: the word is aligned and shares a page with granted bytes, and exchanging
+                // zero for zero changes nothing.
+                unsafe { machine::compare_exchange(address & !7, 0, 0) }.map(drop)
+            } else {
+                Self { address, length: 1 }.read(&mut [0])
+            };
+            touched.map_err(|Fault| address)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
+
+    use super::*;
+
+    type Copy = unsafe fn(usize, usize, usize) -> Result<(), Fault>;
+    type Exchange = unsafe fn(usize, u64, u64) -> Result<u64, Fault>;
+    const MACHINES: [(Copy, Exchange); 2] = [
+        (machine::copy, machine::compare_exchange),
+        (system_call::copy, system_call::compare_exchange),
+    ];
+
+    /// Three pages that are never unmapped: writable, read-only and inaccessible.
+    fn pages() -> (Granted, usize) {
+        let size = rustix::param::page_size();
+        let both = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the mapping is new and belongs to the calling test alone.
+        unsafe {
+            let start = mmap_anonymous(std::ptr::null_mut(), 3 * size, both, MapFlags::PRIVATE);
+            let start = start.unwrap();
+            mprotect(start.add(size), size, MprotectFlags::READ).unwrap();
+            mprotect(start.add(2 * size), size, MprotectFlags::empty()).unwrap();
+            (Granted::new(start as usize, 3 * size), size)
+        }
+    }
+
+    #[test]
+    fn copies_exactly_the_bytes_asked_for() {
+        let source: Vec<u8> = (1..=255).cycle().take(700).collect();
+        for (copy, _) in MACHINES {
+            for length in 0..600 {
+                let (mut target, skew) = (vec![0; 700], length % 33);
+                let to = target.as_mut_ptr() as usize + skew;
+                // SAFETY: both ranges lie within the vectors.
+                unsafe { copy(to, source.as_ptr() as usize, length) }.unwrap();
+                let mut expected = vec![0; 700];
+                expected[skew..skew + length].copy_from_slice(&source[..length]);
+                assert_eq!(target, expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_page_is_a_fault_and_no_crash() {
+        let (pages, size) = pages();
+        let mut buffer = [7; 300];
+        let buffer = buffer.as_mut_ptr() as usize;
+        for (copy, exchange) in MACHINES {
+            for length in [1, 9, 70, 300] {
+                // SAFETY: the pages and the buffer are this test's.
+                unsafe {
+                    assert_eq!(copy(pages.address + size - length + 1, buffer, length), Err(Fault));
+                    assert_eq!(copy(buffer, pages.address + size, length), Ok(()));
+                    assert_eq!(copy(buffer, pages.address + 2 * size, length), Err(Fault));
+                    assert_eq!(exchange(pages.address + size, 0, 1), Err(Fault));
+                    assert_eq!(exchange(pages.address, 1, 2), Ok(0));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn populating_names_the_first_bad_address() {
+        let (pages, size) = pages();
+        assert_eq!(pages.populate(true), Err(pages.address + size));
+        assert_eq!(pages.populate(false), Err(pages.address + 2 * size));
+        assert_eq!(pages.part(5, size as u64).unwrap().populate(false), Ok(()));
+    }
+}

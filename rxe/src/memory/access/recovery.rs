@@ -1,0 +1,111 @@
+//! The SIGSEGV and SIGBUS handler that lets a copy fail instead of ending the process.
+//!
+//! Code that may fault holds [`MARK`] in `r10` and the address to resume at in `r11`. Any other
+//! fault goes to the handler that was there before.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, ptr};
+
+pub(super) const MARK: u64 = 0x736f_6674_726e_6963;
+/// No guarded instruction is further than this from its resume address.
+const GUARDED_CODE_LEN: u64 = 256;
+
+type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+/// A program's handler may pass faults on to the one of ours that it replaced. Each installation
+/// therefore has its own function and predecessor, so that the chain cannot form a loop.
+const HANDLERS: [Handler; 12] = [
+    handle::<0>,
+    handle::<1>,
+    handle::<2>,
+    handle::<3>,
+    handle::<4>,
+    handle::<5>,
+    handle::<6>,
+    handle::<7>,
+    handle::<8>,
+    handle::<9>,
+    handle::<10>,
+    handle::<11>,
+];
+static PREDECESSORS: [OnceLock<libc::sigaction>; HANDLERS.len()] =
+    [const { OnceLock::new() }; HANDLERS.len()];
+static INSTALLED: AtomicUsize = AtomicUsize::new(0);
+
+/// Puts our handler in front, unless it is there.
+pub(super) fn install() {
+    for signal in [libc::SIGSEGV, libc::SIGBUS] {
+        // SAFETY: all zeros is a valid `sigaction`, and this call only reads the disposition.
+        let current = unsafe {
+            let mut current: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut current);
+            current
+        };
+        if HANDLERS.iter().any(|&ours| ours as usize == current.sa_sigaction) {
+            continue;
+        }
+        // Threads that race here, and programs that put one handler back again and again, share
+        // the function that already has this predecessor.
+        let known = PREDECESSORS.iter().position(|predecessor| {
+            predecessor.get().is_some_and(|known| {
+                (known.sa_sigaction, known.sa_flags) == (current.sa_sigaction, current.sa_flags)
+            })
+        });
+        let slot = known.unwrap_or_else(|| INSTALLED.fetch_add(1, Ordering::Relaxed));
+        let Some(&handler) = HANDLERS.get(slot) else { continue };
+        PREDECESSORS[slot].get_or_init(|| current);
+        let ours = libc::sigaction {
+            sa_sigaction: handler as usize,
+            sa_flags: libc::SA_SIGINFO | libc::SA_ONSTACK | current.sa_flags & libc::SA_NODEFER,
+            ..current
+        };
+        // SAFETY: the handler has the signature that SA_SIGINFO calls for.
+        unsafe { libc::sigaction(signal, &ours, ptr::null_mut()) };
+    }
+}
+
+extern "C" fn handle<const SLOT: usize>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    // SAFETY: the kernel, or a handler that passes its arguments on, gives valid pointers or null.
+    let (details, thread) = unsafe { (info.as_ref(), context.cast::<libc::ucontext_t>().as_mut()) };
+    let is_fault = details.is_some_and(|details| details.si_code > 0);
+    if let (true, Some(thread)) = (is_fault, thread) {
+        let registers = &mut thread.uc_mcontext.gregs;
+        let [mark, resume, at] =
+            [libc::REG_R10, libc::REG_R11, libc::REG_RIP].map(|r| registers[r as usize] as u64);
+        if mark == MARK && resume.wrapping_sub(at) < GUARDED_CODE_LEN {
+            registers[libc::REG_RIP as usize] = resume as i64;
+            return;
+        }
+    }
+    let Some(before) = PREDECESSORS[SLOT].get() else { return };
+    // SAFETY: these calls are async-signal-safe, and the earlier handler is called with the
+    // signature that its own flags declare.
+    unsafe {
+        match before.sa_sigaction {
+            libc::SIG_IGN if !is_fault => {}
+            libc::SIG_DFL | libc::SIG_IGN => {
+                // A fault strikes again on return, so that a core dump shows the real place.
+                libc::signal(signal, libc::SIG_DFL);
+                if !is_fault {
+                    libc::raise(signal);
+                }
+            }
+            handler => {
+                if before.sa_flags & libc::SA_RESETHAND != 0 {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                if before.sa_flags & libc::SA_SIGINFO != 0 {
+                    mem::transmute::<usize, Handler>(handler)(signal, info, context);
+                } else {
+                    mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal);
+                }
+            }
+        }
+    }
+}

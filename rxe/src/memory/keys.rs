@@ -1,0 +1,244 @@
+//! The key table, and the checks that stand between a key and its memory.
+
+use std::ops::Range;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use rustc_hash::FxHashMap;
+use softrnic_verbs::{Access, DmHandle, Error, Key, PdHandle, Qpn, Result, Sge, WindowType};
+
+use super::Denial;
+use super::access::{Fault, Granted};
+
+/// Index 0 stays free so that a zeroed key never works, and the last so that all ones never does.
+const INDEXES: Range<u32> = 1..(1 << 24) - 1;
+
+/// Who asks for an access, and for which.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accessor {
+    pub(crate) pd: PdHandle,
+    /// The QP that a peer's request came through; `None` for this side's own requests.
+    pub(crate) remote_through: Option<Qpn>,
+    /// Empty for a local read.
+    pub(crate) needs: Access,
+}
+
+impl Accessor {
+    pub(crate) fn local(pd: PdHandle, needs: Access) -> Self {
+        Self { pd, remote_through: None, needs }
+    }
+
+    fn writes(self) -> bool {
+        self.needs.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
+    }
+}
+
+/// A region or window.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) key: Key,
+    pub(super) pd: PdHandle,
+    pub(super) kind: Kind,
+    /// `None` while the key grants nothing.
+    pub(super) mapping: Option<Mapping>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Region { bound_windows: u32, device_memory: Option<DmHandle> },
+    FastRegion { max_segments: u32 },
+    Window { window_type: WindowType, bound_to: Option<Binding> },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Binding {
+    pub(super) region_index: u32,
+    pub(super) qpn: Qpn,
+}
+
+/// What a key grants.
+#[derive(Debug)]
+pub(super) struct Mapping {
+    pub(super) iova: u64,
+    pub(super) length: u64,
+    pub(super) access: Access,
+    pub(super) backing: Backing,
+}
+
+#[derive(Debug)]
+pub(super) enum Backing {
+    Direct(Granted),
+    /// Pieces of plain regions, each with the offset at which it starts. They are looked up at
+    /// every access, so deregistering one of them takes effect at once.
+    Segments(Vec<(u64, Sge)>),
+}
+
+/// Every region and window of a device, by its key's index.
+pub(crate) struct Keys {
+    pub(super) entries: FxHashMap<u32, Entry>,
+    pub(super) window_count: u32,
+    random: StdRng,
+}
+
+impl Keys {
+    pub(crate) fn new(random: &mut StdRng) -> Self {
+        Self { entries: FxHashMap::default(), window_count: 0, random: StdRng::from_rng(random) }
+    }
+
+    pub(crate) fn region_count(&self) -> u32 {
+        self.entries.len() as u32 - self.window_count
+    }
+
+    /// Adds an entry under a key that is random in all its 32 bits.
+    pub(super) fn insert(
+        &mut self,
+        pd: PdHandle,
+        kind: Kind,
+        mapping: Option<Mapping>,
+    ) -> Result<Key> {
+        if self.entries.len() == INDEXES.len() {
+            return Err(Error::new(libc::ENOMEM, "every one of the 2^24 memory keys is in use"));
+        }
+        let mut key = Key(0);
+        while !INDEXES.contains(&key.index()) || self.entries.contains_key(&key.index()) {
+            key = Key(self.random.random());
+        }
+        self.entries.insert(key.index(), Entry { key, pd, kind, mapping });
+        Ok(key)
+    }
+
+    /// The entry that `key` names now, provided that it is in `who`'s reach.
+    pub(super) fn entry(&self, who: Accessor, key: Key) -> Result<&Entry, Denial> {
+        let entry = self.entries.get(&key.index()).ok_or(Denial::Unknown(key))?;
+        if entry.key != key {
+            return Err(Denial::Stale { key, current: entry.key });
+        }
+        if entry.pd != who.pd {
+            return Err(Denial::Domain(key));
+        }
+        match (entry.kind, who.remote_through) {
+            (
+                Kind::Window { window_type: WindowType::Type2, bound_to: Some(binding) },
+                Some(qpn),
+            ) if binding.qpn != qpn => Err(Denial::OtherQp { key, owner: binding.qpn }),
+            _ => Ok(entry),
+        }
+    }
+
+    /// Runs every check, and gives the mapping with the offset of `address` in it.
+    pub(super) fn resolve(
+        &self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        length: u64,
+    ) -> Result<(&Mapping, u64), Denial> {
+        let entry = self.entry(who, key)?;
+        if matches!(entry.kind, Kind::Window { .. }) && who.remote_through.is_none() {
+            return Err(Denial::WindowAsLocal(key));
+        }
+        let mapping = entry.mapping.as_ref().ok_or(Denial::Unbound(key))?;
+        if !mapping.access.contains(who.needs) {
+            let needed = who.needs - mapping.access;
+            return Err(Denial::Rights { key, needed, granted: mapping.access });
+        }
+        let (start, size) = (mapping.iova, mapping.length);
+        match address.checked_sub(start) {
+            Some(offset) if offset <= size && length <= size - offset => Ok((mapping, offset)),
+            _ => Err(Denial::Bounds { key, address, length, start, size }),
+        }
+    }
+
+    /// Calls `visit` for each run of memory behind a range, with its place in that range.
+    pub(super) fn visit(
+        &self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        length: u64,
+        mut visit: impl FnMut(Granted, Range<usize>) -> Result<(), Fault>,
+    ) -> Result<(), Denial> {
+        let (mapping, offset) = self.resolve(who, key, address, length)?;
+        let unmapped = |at: u64| Denial::Unmapped { key, address: address.wrapping_add(at) };
+        let mut run = |mapping: &Mapping, offset: u64, done: u64, length: u64| {
+            let Backing::Direct(memory) = mapping.backing else { return Err(unmapped(done)) };
+            let part = memory.part(offset, length).ok_or(unmapped(done))?;
+            visit(part, done as usize..(done + length) as usize).map_err(|Fault| unmapped(done))
+        };
+        let Backing::Segments(segments) = &mapping.backing else {
+            return run(mapping, offset, 0, length);
+        };
+        let needs = if who.writes() { Access::LOCAL_WRITE } else { Access::empty() };
+        let first = segments.partition_point(|(start, _)| *start <= offset).saturating_sub(1);
+        let mut done = 0;
+        for (start, sge) in &segments[first..] {
+            if done == length {
+                break;
+            }
+            let skip = offset + done - start;
+            let take = (u64::from(sge.length) - skip).min(length - done);
+            let (inner, inner_offset) =
+                self.resolve(Accessor::local(who.pd, needs), sge.lkey, sge.address + skip, take)?;
+            run(inner, inner_offset, done, take)?;
+            done += take;
+        }
+        Ok(())
+    }
+
+    /// Checks an access without making it.
+    pub(crate) fn check(
+        &self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        length: u64,
+    ) -> Result<(), Denial> {
+        self.visit(who, key, address, length, |_, _| Ok(()))
+    }
+
+    /// Checks the rights of a key, whatever its range.
+    pub(crate) fn check_whole(&self, who: Accessor, key: Key) -> Result<(), Denial> {
+        let start = self.entry(who, key)?.mapping.as_ref().map_or(0, |mapping| mapping.iova);
+        self.check(who, key, start, 0)
+    }
+
+    pub(crate) fn read(
+        &self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        data: &mut [u8],
+    ) -> Result<(), Denial> {
+        self.visit(who, key, address, data.len() as u64, |run, at| run.read(&mut data[at]))
+    }
+
+    pub(crate) fn write(
+        &mut self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        data: &[u8],
+    ) -> Result<(), Denial> {
+        debug_assert!(who.writes());
+        self.visit(who, key, address, data.len() as u64, |run, at| run.write(&data[at]))
+    }
+
+    /// Atomically replaces a word by `change` of it, and returns what it held.
+    pub(crate) fn update(
+        &mut self,
+        who: Accessor,
+        key: Key,
+        address: u64,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Denial> {
+        debug_assert!(who.writes());
+        let mut found = None;
+        self.visit(who, key, address, 8, |run, at| {
+            if at.len() == 8 && run.address().is_multiple_of(8) {
+                found = Some(run.update(&change)?);
+            }
+            Ok(())
+        })?;
+        found.ok_or(Denial::Misaligned { key, address })
+    }
+}

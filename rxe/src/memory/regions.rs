@@ -1,0 +1,232 @@
+//! The verbs on memory regions. A region's handle is its key's index.
+
+use softrnic_verbs::{
+    Access, Advice, DmHandle, Error, Features, Key, MemoryRange, MrChange, MrHandle, MrInfo,
+    PdHandle, Result, Sge,
+};
+
+use super::Accessor;
+use super::access::{Fault, Granted};
+use super::denial::names;
+use super::keys::{Backing, Entry, Kind, Mapping};
+use crate::core::{ContextId, Shared, exhausted, unknown, within};
+use crate::profile::Profile;
+
+/// Flags that a device may ignore if it does not know them.
+const OPTIONAL_ACCESS: Access = Access::from_bits_retain(0x3ff << 20);
+
+pub(super) fn check_access(profile: &Profile, access: Access) -> Result<()> {
+    let unknown = (access - Access::all() - OPTIONAL_ACCESS).bits();
+    if unknown != 0 {
+        let message = format!("access is {:#x}, of which {unknown:#x} is no flag", access.bits());
+        return Err(Error::invalid(message));
+    }
+    let writes = access & (Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+    if !writes.is_empty() && !access.contains(Access::LOCAL_WRITE) {
+        let message =
+            format!("access has {}, which needs IBV_ACCESS_LOCAL_WRITE too", names(writes));
+        return Err(Error::invalid(message));
+    }
+    if access.contains(Access::ON_DEMAND) {
+        profile.require(Features::ON_DEMAND_PAGING, "on-demand paging")?;
+    }
+    if access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT) {
+        profile.require(Features::FLUSH, "the flush operation")?;
+    }
+    Ok(())
+}
+
+/// Checks a registration and brings its pages in. That can take long, so it needs no lock.
+pub(crate) fn check_registration(
+    profile: &Profile,
+    range: MemoryRange,
+    memory: Granted,
+    access: Access,
+) -> Result<()> {
+    let MemoryRange { address, length, iova, .. } = range;
+    check_access(profile, access)?;
+    within("length", length as u64, 1..=profile.device.max_mr_size)?;
+    if address.checked_add(length).is_none() || iova.checked_add(length as u64).is_none() {
+        let message =
+            format!("{length} bytes at {address:#x} (iova {iova:#x}) pass the last address");
+        return Err(Error::invalid(message));
+    }
+    if !(address as u64 ^ iova).is_multiple_of(rustix::param::page_size() as u64) {
+        return Err(Error::invalid(format!(
+            "iova is {iova:#x}, but must have the same offset in its page as addr {address:#x}"
+        )));
+    }
+    if access.contains(Access::ON_DEMAND) {
+        return Ok(());
+    }
+    let writable = access.intersects(Access::LOCAL_WRITE | Access::MW_BIND);
+    memory.populate(writable).map_err(|bad| {
+        let needed = if writable { "writable" } else { "readable" };
+        let message = format!(
+            "the {length} bytes at {address:#x} must be mapped and {needed}, but {bad:#x} is not"
+        );
+        Error::new(libc::EFAULT, message)
+    })
+}
+
+fn direct(range: MemoryRange, memory: Granted, access: Access) -> Mapping {
+    let iova = if access.contains(Access::ZERO_BASED) { 0 } else { range.iova };
+    Mapping { iova, length: range.length as u64, access, backing: Backing::Direct(memory) }
+}
+
+fn info(key: Key) -> MrInfo {
+    MrInfo::new(MrHandle(key.index()), key, key)
+}
+
+fn has_windows(key: Key, count: u32) -> Error {
+    let message =
+        format!("region {key} still has {count} windows bound: unbind or free them first");
+    Error::new(libc::EBUSY, message)
+}
+
+impl Shared {
+    /// The region, plain or fast, that `mr` names for this context.
+    pub(super) fn region(&self, owner: ContextId, mr: MrHandle) -> Result<&Entry> {
+        let entry = self.keys.entries.get(&mr.0).filter(|entry| {
+            !matches!(entry.kind, Kind::Window { .. }) && self.pds.get(owner, entry.pd.0).is_ok()
+        });
+        entry.ok_or_else(|| unknown("memory region", mr.0))
+    }
+
+    pub(crate) fn check_region(&self, owner: ContextId, mr: MrHandle) -> Result<()> {
+        self.region(owner, mr).map(drop)
+    }
+
+    fn add_region(
+        &mut self,
+        owner: ContextId,
+        pd: PdHandle,
+        kind: Kind,
+        mapping: Option<Mapping>,
+    ) -> Result<MrInfo> {
+        self.pds.get(owner, pd.0)?;
+        if self.keys.region_count() >= self.profile.device.max_mr {
+            return Err(exhausted("memory region", "max_mr", self.profile.device.max_mr));
+        }
+        let key = self.keys.insert(pd, kind, mapping)?;
+        self.pds.add_user(pd.0);
+        Ok(info(key))
+    }
+
+    /// Registers a range that has passed [`check_registration`], or lies in device memory.
+    pub(crate) fn reg_mr(
+        &mut self,
+        owner: ContextId,
+        pd: PdHandle,
+        (range, memory): (MemoryRange, Granted),
+        access: Access,
+        device_memory: Option<DmHandle>,
+    ) -> Result<MrInfo> {
+        let kind = Kind::Region { bound_windows: 0, device_memory };
+        self.add_region(owner, pd, kind, Some(direct(range, memory, access)))
+    }
+
+    pub(crate) fn alloc_mr(
+        &mut self,
+        owner: ContextId,
+        pd: PdHandle,
+        max_segments: u32,
+    ) -> Result<MrInfo> {
+        self.profile.require(Features::FAST_REGISTRATION, "fast registration")?;
+        within("max_segments", max_segments, 1..=self.profile.device.max_fast_reg_segments)?;
+        self.add_region(owner, pd, Kind::FastRegion { max_segments }, None)
+    }
+
+    pub(crate) fn dereg_mr(&mut self, owner: ContextId, mr: MrHandle) -> Result<()> {
+        let &Entry { key, pd, kind, .. } = self.region(owner, mr)?;
+        if let Kind::Region { bound_windows, device_memory } = kind {
+            if bound_windows > 0 {
+                return Err(has_windows(key, bound_windows));
+            }
+            if let Some(dm) = device_memory {
+                self.device_memory.remove_user(dm.0);
+            }
+        }
+        self.keys.entries.remove(&mr.0);
+        self.pds.remove_user(pd.0);
+        Ok(())
+    }
+
+    /// Applies `change`, whose new range, if it has one, is `new_memory`.
+    pub(crate) fn rereg_mr(
+        &mut self,
+        owner: ContextId,
+        mr: MrHandle,
+        change: &MrChange,
+        new_memory: Option<Granted>,
+    ) -> Result<MrInfo> {
+        self.profile.require(Features::REREGISTRATION, "changing a region")?;
+        let entry = self.region(owner, mr)?;
+        let (key, old_pd) = (entry.key, entry.pd);
+        let (
+            Kind::Region { bound_windows, device_memory: None },
+            &Some(Mapping { iova, length, access, backing: Backing::Direct(old_memory) }),
+        ) = (entry.kind, &entry.mapping)
+        else {
+            return Err(Error::unsupported("changing fast registrations or device memory"));
+        };
+        if bound_windows > 0 {
+            return Err(has_windows(key, bound_windows));
+        }
+        if *change == MrChange::default() {
+            return Err(Error::invalid("flags is 0, but must ask for a new range, PD or access"));
+        }
+        let pd = change.pd.unwrap_or(old_pd);
+        self.pds.get(owner, pd.0)?;
+        let mut old_range = MemoryRange::new(old_memory.address(), length as usize);
+        if !access.contains(Access::ZERO_BASED) {
+            old_range.iova = iova;
+        }
+        let (range, memory) = change.range.zip(new_memory).unwrap_or((old_range, old_memory));
+        let access = change.access.unwrap_or(access);
+        check_registration(&self.profile, range, memory, access)?;
+        let kind = Kind::Region { bound_windows: 0, device_memory: None };
+        let mapping = Some(direct(range, memory, access));
+        self.keys.entries.insert(mr.0, Entry { key, pd, kind, mapping });
+        self.pds.remove_user(old_pd.0);
+        self.pds.add_user(pd.0);
+        Ok(info(key))
+    }
+
+    pub(crate) fn advise_mr(
+        &self,
+        owner: ContextId,
+        pd: PdHandle,
+        advice: Advice,
+        ranges: &[Sge],
+    ) -> Result<()> {
+        self.profile.require(Features::ON_DEMAND_PAGING, "on-demand paging")?;
+        self.pds.get(owner, pd.0)?;
+        let writable = advice == Advice::PrefetchWrite;
+        let needs =
+            Access::ON_DEMAND | if writable { Access::LOCAL_WRITE } else { Access::empty() };
+        let bring_in = |run: Granted, _| match advice {
+            Advice::PrefetchNoFault => Ok(()),
+            _ => run.populate(writable).map_err(|_| Fault),
+        };
+        for sge in ranges {
+            let who = Accessor::local(pd, needs);
+            self.keys
+                .visit(who, sge.lkey, sge.address, sge.length.into(), bring_in)
+                .map_err(|denial| Error::new(denial.advice_errno(), denial.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// Frees the windows and then the regions in `owner`'s protection domains.
+    pub(crate) fn free_keys_of(&mut self, owner: ContextId) {
+        let indexes: Vec<u32> = self.keys.entries.keys().copied().collect();
+        // Each call refuses the entries of the other kind and of other contexts.
+        for &index in &indexes {
+            self.dealloc_mw(owner, softrnic_verbs::MwHandle(index)).ok();
+        }
+        for &index in &indexes {
+            self.dereg_mr(owner, MrHandle(index)).ok();
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Changing and querying a queue pair.
+
+use softrnic_netdev::Host;
+use softrnic_verbs::{Access, Error, QpAttr, QpState, Qpn, Queue, QueueLevel, Result};
+
+use super::{Receives, Settings, transitions};
+use crate::core::{ContextId, Core, Path, Shared, within};
+
+/// Refuses values out of range, and resolves the address if there is one.
+fn check_values(shared: &Shared, attr: &QpAttr, host: &mut dyn Host) -> Result<Option<Path>> {
+    let limits = &shared.profile.device;
+    let ranges = [
+        ("port_num", attr.port, 1..=1),
+        ("timeout", attr.timeout, 0..=31),
+        ("retry_cnt", attr.retry_count, 0..=7),
+        ("rnr_retry", attr.rnr_retry, 0..=7),
+        ("min_rnr_timer", attr.min_rnr_timer, 0..=31),
+        ("max_rd_atomic", attr.max_rd_atomic, 0..=limits.max_qp_init_rd_atom),
+        ("max_dest_rd_atomic", attr.max_dest_rd_atomic, 0..=limits.max_qp_rd_atom),
+    ];
+    for (field, value, allowed) in ranges {
+        value.map_or(Ok(()), |value| within(field, value.into(), allowed))?;
+    }
+    within("pkey_index", attr.pkey_index.unwrap_or(0), 0..=0)?;
+    if let Some(access) = attr.access.filter(|&access| !Access::all().contains(access)) {
+        let (bits, unknown) = (access.bits(), (access - Access::all()).bits());
+        let message = format!("qp_access_flags is {bits:#x}, of which {unknown:#x} is no flag");
+        return Err(Error::invalid(message));
+    }
+    let path = attr.address.map(|address| shared.resolve_path(&address, host)).transpose()?;
+    match path {
+        Some(Path { destination, .. }) if destination.is_multicast() => Err(Error::invalid(
+            format!("grh.dgid is the group {destination}, but a connection needs one peer's GID"),
+        )),
+        _ => Ok(path),
+    }
+}
+
+impl Settings {
+    fn apply(&mut self, attr: &QpAttr, path: Option<Path>) {
+        self.path = path.or(self.path);
+        self.access = attr.access.unwrap_or(self.access);
+        self.qkey = attr.qkey.unwrap_or(self.qkey);
+        self.address = attr.address.unwrap_or(self.address);
+        self.path_mtu = attr.path_mtu.unwrap_or(self.path_mtu);
+        self.dest_qpn = attr.dest_qpn.unwrap_or(self.dest_qpn);
+        self.timeout = attr.timeout.unwrap_or(self.timeout);
+        self.retry_count = attr.retry_count.unwrap_or(self.retry_count);
+        self.rnr_retry = attr.rnr_retry.unwrap_or(self.rnr_retry);
+        self.min_rnr_timer = attr.min_rnr_timer.unwrap_or(self.min_rnr_timer);
+        self.max_rd_atomic = attr.max_rd_atomic.unwrap_or(self.max_rd_atomic);
+        self.max_dest_rd_atomic = attr.max_dest_rd_atomic.unwrap_or(self.max_dest_rd_atomic);
+        self.notify_drained = attr.notify_drained.unwrap_or(false);
+    }
+}
+
+impl Core {
+    pub(crate) fn modify_qp(
+        &mut self,
+        owner: ContextId,
+        qpn: Qpn,
+        attr: &QpAttr,
+        host: &mut dyn Host,
+    ) -> Result<()> {
+        let (pair, shared) = self.qp_mut(owner, qpn)?;
+        let from = pair.qp.state;
+        let to = attr.state.unwrap_or(from);
+        let about_qp = |error: Error| Error::new(error.errno(), format!("QP {qpn}: {error}"));
+        transitions::check(pair.qp.qp_type, from, attr).map_err(about_qp)?;
+        if pair.qp.is_draining() && !matches!(to, QpState::Reset | QpState::Error) {
+            return Err(about_qp(Error::invalid(format!(
+                "it cannot go from SQD to {to} while {} requests are still under way: wait for \
+                 IBV_EVENT_SQ_DRAINED",
+                pair.qp.sq.started
+            ))));
+        }
+        let path = check_values(shared, attr, host).map_err(about_qp)?;
+        match to {
+            QpState::Reset => pair.reset(shared),
+            QpState::Error => {
+                pair.stop_transport(shared);
+                pair.qp.enter_error(shared);
+            }
+            _ => {
+                pair.qp.settings.apply(attr, path);
+                pair.qp.state = to;
+                pair.on_modified(attr);
+                pair.qp.report_if_drained(shared);
+                pair.qp.schedule(shared);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn query_qp(&mut self, owner: ContextId, qpn: Qpn) -> Result<QpAttr> {
+        let (pair, _) = self.qp_mut(owner, qpn)?;
+        let (qp, settings) = (&pair.qp, &pair.qp.settings);
+        let (sq_psn, rq_psn) = pair.transport.psns();
+        let mut attr = QpAttr::to(qp.state);
+        attr.current_state = Some(qp.state);
+        attr.notify_drained = Some(settings.notify_drained);
+        attr.access = Some(settings.access);
+        attr.pkey_index = Some(0);
+        attr.port = Some(1);
+        attr.qkey = Some(settings.qkey);
+        attr.address = Some(settings.address);
+        attr.path_mtu = Some(settings.path_mtu);
+        attr.timeout = Some(settings.timeout);
+        attr.retry_count = Some(settings.retry_count);
+        attr.rnr_retry = Some(settings.rnr_retry);
+        attr.rq_psn = Some(rq_psn);
+        attr.max_rd_atomic = Some(settings.max_rd_atomic);
+        attr.min_rnr_timer = Some(settings.min_rnr_timer);
+        attr.sq_psn = Some(sq_psn);
+        attr.max_dest_rd_atomic = Some(settings.max_dest_rd_atomic);
+        attr.dest_qpn = Some(settings.dest_qpn);
+        attr.draining = qp.is_draining();
+        Ok(attr)
+    }
+
+    pub(crate) fn query_queue(&mut self, owner: ContextId, queue: Queue) -> Result<QueueLevel> {
+        match queue {
+            Queue::Send(qpn) => {
+                let qp = &self.qp_mut(owner, qpn)?.0.qp;
+                Ok(qp.sq.level(qp.caps.max_send_wr))
+            }
+            Queue::Receive(qpn) => match &self.qp_mut(owner, qpn)?.0.qp.rq {
+                Receives::Own(queue) => Ok(queue.level),
+                &Receives::Shared(srq) => self.query_queue(owner, Queue::Shared(srq)),
+            },
+            Queue::Shared(srq) => Ok(self.shared.srqs.get(owner, srq.0)?.queue.level),
+            Queue::Completion(cq) => Ok(self.shared.cqs.get(owner, cq.0)?.level()),
+            _ => Err(Error::unsupported("querying this kind of queue")),
+        }
+    }
+}

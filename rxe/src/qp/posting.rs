@@ -1,0 +1,253 @@
+//! Posting requests, and the mistakes that are refused at once.
+
+use softrnic_verbs::{
+    Access, Bind, Error, Features, PostError, QpState, QpType, Qpn, QueueLevel, RecvWr, Result,
+    SendFlags, SendOp, SendWr, Status, WindowType,
+};
+
+use super::{Qp, Receives};
+use crate::check::Cause;
+use crate::core::{ContextId, Core, Shared};
+use crate::memory::{Sges, total_length};
+use crate::queues::{Data, Datagram, Failure, SendWqe};
+
+/// A Q_Key with this bit stands for the sending QP's own.
+const OWN_QKEY: u32 = 1 << 31;
+
+fn no_room(message: String) -> Error {
+    Error::new(libc::ENOMEM, message)
+}
+
+impl Core {
+    /// Posts up to the first refusal or, if `all_or_none`, nothing in that case.
+    ///
+    /// # Safety
+    ///
+    /// The entries of inline requests must be readable memory.
+    pub(crate) unsafe fn post_send(
+        &mut self,
+        owner: ContextId,
+        qpn: Qpn,
+        requests: &[SendWr<'_>],
+        all_or_none: bool,
+    ) -> Result<(), PostError> {
+        let (pair, shared) = self.qp_mut(owner, qpn).map_err(|error| PostError::new(0, error))?;
+        let qp = &mut pair.qp;
+        let before = qp.sq.wqes.len();
+        let outcome = requests.iter().enumerate().try_for_each(|(index, request)| {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { qp.post_send(shared, request) }.map_err(|error| PostError::new(index, error))
+        });
+        if outcome.is_err() && all_or_none {
+            qp.sq.wqes.truncate(before);
+        }
+        qp.flush(shared);
+        qp.schedule(shared);
+        outcome
+    }
+
+    pub(crate) fn post_recv(
+        &mut self,
+        owner: ContextId,
+        qpn: Qpn,
+        requests: &[RecvWr<'_>],
+    ) -> Result<(), PostError> {
+        let refuse = |error| PostError::new(0, error);
+        let (pair, shared) = self.qp_mut(owner, qpn).map_err(refuse)?;
+        let Receives::Own(queue) = &mut pair.qp.rq else {
+            let message = format!("QP {qpn} uses a shared receive queue: post to that instead");
+            return Err(refuse(Error::invalid(message)));
+        };
+        if pair.qp.state == QpState::Reset {
+            let message = format!("QP {qpn} is in RESET, but takes receives only from INIT on");
+            return Err(refuse(Error::invalid(message)));
+        }
+        let outcome = queue.post(requests);
+        pair.qp.flush(shared);
+        outcome
+    }
+}
+
+impl Qp {
+    /// # Safety
+    ///
+    /// The entries of an inline request must be readable memory.
+    unsafe fn post_send(&mut self, shared: &mut Shared, request: &SendWr<'_>) -> Result<()> {
+        let &SendWr { wr_id, op, flags, .. } = request;
+        if matches!(self.state, QpState::Reset | QpState::Init | QpState::Rtr) {
+            let (qpn, state) = (self.qpn, self.state);
+            return Err(Error::invalid(format!("QP {qpn} is in {state}, but sends need RTS")));
+        }
+        self.check_room(shared)?;
+        self.check_operation(shared, &op)?;
+        let (sges, max_sges) = match op {
+            SendOp::FastRegister(_) => (request.sges, shared.profile.device.max_fast_reg_segments),
+            SendOp::Read(_) => {
+                (request.sges, self.caps.max_send_sge.min(shared.profile.device.max_sge_rd))
+            }
+            SendOp::Bind(_)
+            | SendOp::LocalInvalidate(_)
+            | SendOp::Flush { .. }
+            | SendOp::AtomicWrite(..) => (&[][..], 0),
+            _ => (request.sges, self.caps.max_send_sge),
+        };
+        let length = total_length(sges);
+        let mut wqe = SendWqe {
+            wr_id,
+            op,
+            flags,
+            data: Data::List(Sges::new()),
+            length: length.try_into().unwrap_or(u32::MAX),
+            datagram: None,
+            failure: None,
+        };
+        if self.qp_type == QpType::Ud {
+            self.address_datagram(shared, request, &mut wqe)?;
+        }
+        if flags.contains(SendFlags::INLINE) && !sges.is_empty() {
+            self.check_inline(&wqe, length)?;
+            let mut buffer = self.sq.spare_buffers.pop().unwrap_or_default();
+            buffer.clear();
+            for sge in sges.iter().filter(|sge| sge.length > 0) {
+                // SAFETY: the caller promises that the entry is readable.
+                buffer.extend_from_slice(unsafe {
+                    std::slice::from_raw_parts(sge.address as *const u8, sge.length as usize)
+                });
+            }
+            wqe.data = Data::Inline(buffer);
+        } else if sges.len() > max_sges as usize {
+            let count = sges.len();
+            return Err(no_room(format!(
+                "num_sge is {count}, but this QP takes at most {max_sges}"
+            )));
+        } else {
+            wqe.data = Data::List(Sges::from_slice(sges));
+        }
+        self.sq.wqes.push_back(wqe);
+        Ok(())
+    }
+
+    fn check_room(&self, shared: &mut Shared) -> Result<()> {
+        let QueueLevel { head, tail, capacity } = self.sq.level(self.caps.max_send_wr);
+        if head - tail < capacity.into() {
+            return Ok(());
+        }
+        let qpn = self.qpn;
+        let full = format!(
+            "the send queue of QP {qpn} is full (head {head}, tail {tail}, capacity {capacity})"
+        );
+        let is_signaled = |wqe: &SendWqe| wqe.flags.contains(SendFlags::SIGNALED);
+        if self.signal_all || self.sq.signaled > tail || self.sq.wqes.iter().any(is_signaled) {
+            return Err(no_room(format!("{full}: polling a completion frees its slots")));
+        }
+        let message = format!(
+            "{full} of unsignaled requests, and stays so: a slot is freed only when its own or a \
+             later completion is polled. Set IBV_SEND_SIGNALED at least once in {capacity} requests"
+        );
+        shared.findings.report(Cause::SendQueueFull, || message.clone());
+        Err(no_room(message))
+    }
+
+    fn check_inline(&self, wqe: &SendWqe, length: u64) -> Result<()> {
+        if wqe.fills_local_data() || wqe.is_local() {
+            return Err(Error::invalid(format!(
+                "send_flags has IBV_SEND_INLINE, but {} is neither a Send nor a Write",
+                wqe.completion_opcode()
+            )));
+        }
+        let most = self.caps.max_inline_data;
+        if length > most.into() {
+            let message =
+                format!("the inline data is {length} bytes, but max_inline_data is {most}");
+            return Err(no_room(message));
+        }
+        Ok(())
+    }
+
+    /// Refuses an operation that the device or this type of QP does not have.
+    fn check_operation(&self, shared: &Shared, op: &SendOp) -> Result<()> {
+        use QpType::{Rc, Uc, Ud};
+        let (name, types, feature): (_, &[_], _) = match op {
+            SendOp::Send | SendOp::SendWithImmediate(_) => {
+                ("Send", &[Rc, Uc, Ud], Features::empty())
+            }
+            SendOp::Write(_) | SendOp::WriteWithImmediate(..) => {
+                ("Write", &[Rc, Uc], Features::empty())
+            }
+            SendOp::Read(_) => ("Read", &[Rc], Features::empty()),
+            SendOp::SendWithInvalidate(_) => ("Send with invalidate", &[Rc], Features::INVALIDATE),
+            SendOp::CompareSwap { .. } | SendOp::FetchAdd(..) => {
+                ("atomics", &[Rc], Features::ATOMICS)
+            }
+            SendOp::AtomicWrite(..) => ("atomic write", &[Rc], Features::ATOMIC_WRITE),
+            SendOp::Flush { .. } => ("flush", &[Rc], Features::FLUSH),
+            SendOp::LocalInvalidate(_) => ("local invalidation", &[Rc, Uc], Features::INVALIDATE),
+            SendOp::Bind(_) => ("window binds", &[Rc, Uc], Features::empty()),
+            SendOp::FastRegister(_) => {
+                ("fast registration", &[Rc, Uc], Features::FAST_REGISTRATION)
+            }
+            _ => return Err(Error::unsupported("this operation")),
+        };
+        shared.profile.require(feature, name)?;
+        if !types.contains(&self.qp_type) {
+            let types: Vec<_> = types.iter().map(|qp_type| qp_type.name()).collect();
+            return Err(Error::invalid(format!(
+                "opcode asks for {name}, which needs {}, but QP {} is {}",
+                types.join(" or "),
+                self.qpn,
+                self.qp_type
+            )));
+        }
+        let placements = Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT;
+        match op {
+            SendOp::Bind(bind) => self.check_bind(shared, bind),
+            SendOp::Flush { placement, .. }
+                if placement.is_empty() || !placements.contains(*placement) =>
+            {
+                Err(Error::invalid(format!(
+                    "the flush's placement is {:#x}, but must be global, persistent or both",
+                    placement.bits()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_bind(&self, shared: &Shared, bind: &Bind) -> Result<()> {
+        let (_, window_type) = shared.window(self.owner, bind.window)?;
+        if window_type != bind.window_type {
+            let right_way = match window_type {
+                WindowType::Type1 => "of type 1: bind it with ibv_bind_mw",
+                _ => "of type 2: bind it with an IBV_WR_BIND_MW request",
+            };
+            return Err(Error::invalid(format!("the window is {right_way}")));
+        }
+        match bind.region {
+            Some(region) => shared.check_region(self.owner, region),
+            None if bind.length == 0 => Ok(()),
+            None => {
+                Err(Error::invalid(format!("length is {}, but no region is given", bind.length)))
+            }
+        }
+    }
+
+    fn address_datagram(
+        &self,
+        shared: &Shared,
+        request: &SendWr<'_>,
+        wqe: &mut SendWqe,
+    ) -> Result<()> {
+        let target = request.target.ok_or_else(|| {
+            Error::invalid("wr.ud.ah is not set, but a datagram needs an address handle")
+        })?;
+        let ah = shared.ahs.get(self.owner, target.ah.0)?;
+        if ah.pd != self.pd {
+            let explanation = "its address handle belongs to another protection domain than the QP";
+            let failure = Failure::new(Status::LocalQpOperation, Cause::WrongAddress, explanation);
+            wqe.failure = Some(Box::new(failure));
+        }
+        let qkey = if target.qkey & OWN_QKEY == 0 { target.qkey } else { self.settings.qkey };
+        wqe.datagram = Some(Datagram { path: ah.path, qpn: target.qpn, qkey });
+        Ok(())
+    }
+}

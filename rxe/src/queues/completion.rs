@@ -1,0 +1,200 @@
+//! Completion queues and their channels.
+
+use std::collections::VecDeque;
+
+use softrnic_verbs::{
+    ChannelHandle, Completion, CqHandle, CqInfo, CqInit, Error, EventKind, Notify, Qpn, QueueLevel,
+    Result, Status, Subject,
+};
+
+use crate::check::Cause;
+use crate::core::{ContextId, Core, EventQueue, Shared, within};
+
+/// One thread serves them all, but programs expect to have a choice.
+pub(crate) const COMP_VECTORS: u32 = 4;
+
+pub(crate) type Channel = EventQueue<CqHandle>;
+
+/// The work queue slots that polling a completion frees.
+#[derive(Clone, Copy)]
+pub(crate) enum Frees {
+    /// Those of the send queue before this count.
+    SendsBefore(u64),
+    OneReceive,
+}
+
+pub(crate) struct Cq {
+    capacity: u32,
+    channel: Option<ChannelHandle>,
+    ignore_overrun: bool,
+    entries: VecDeque<(Completion, Frees)>,
+    /// How many entries were ever added.
+    added: u64,
+    armed: Option<Notify>,
+    has_overrun: bool,
+}
+
+impl Cq {
+    pub(crate) fn level(&self) -> QueueLevel {
+        let tail = self.added - self.entries.len() as u64;
+        QueueLevel { head: self.added, tail, capacity: self.capacity }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Removes a QP's completions, and returns how many were of receives.
+    pub(crate) fn purge(&mut self, qpn: Qpn) -> usize {
+        let mut receives = 0;
+        self.entries.retain(|(completion, frees)| {
+            receives += usize::from(completion.qpn == qpn && matches!(frees, Frees::OneReceive));
+            completion.qpn != qpn
+        });
+        receives
+    }
+}
+
+impl Shared {
+    pub(crate) fn create_cq(&mut self, owner: ContextId, init: &CqInit) -> Result<CqInfo> {
+        within("cqe", init.entries, 1..=self.profile.device.max_cqe)?;
+        within("comp_vector", init.vector, 0..=COMP_VECTORS - 1)?;
+        if let Some(channel) = init.channel {
+            self.channels.get(owner, channel.0)?;
+        }
+        let cq = Cq {
+            capacity: init.entries,
+            channel: init.channel,
+            ignore_overrun: init.ignore_overrun,
+            entries: VecDeque::new(),
+            added: 0,
+            armed: None,
+            has_overrun: false,
+        };
+        let handle = self.cqs.insert(owner, cq)?;
+        if let Some(channel) = init.channel {
+            self.channels.add_user(channel.0);
+        }
+        Ok(CqInfo::new(CqHandle(handle), init.entries))
+    }
+
+    pub(crate) fn destroy_cq(&mut self, owner: ContextId, handle: CqHandle) -> Result<()> {
+        if let Some(channel) = self.cqs.remove(owner, handle.0)?.channel {
+            self.channels.get_mut(owner, channel.0)?.retain(|&event| event != handle);
+            self.channels.remove_user(channel.0);
+        }
+        self.forget_events(owner, Subject::Cq(handle));
+        Ok(())
+    }
+
+    pub(crate) fn resize_cq(
+        &mut self,
+        owner: ContextId,
+        handle: CqHandle,
+        entries: u32,
+    ) -> Result<u32> {
+        let cq = self.cqs.get_mut(owner, handle.0)?;
+        within("cqe", entries, 1..=self.profile.device.max_cqe)?;
+        if (entries as usize) < cq.len() {
+            let message = format!("cqe is {entries}, but the queue holds {} completions", cq.len());
+            return Err(Error::invalid(message));
+        }
+        cq.capacity = entries;
+        Ok(entries)
+    }
+
+    pub(crate) fn req_notify_cq(
+        &mut self,
+        owner: ContextId,
+        handle: CqHandle,
+        notify: Notify,
+    ) -> Result<()> {
+        let cq = self.cqs.get_mut(owner, handle.0)?;
+        cq.armed = cq.armed.max(Some(notify));
+        if cq.channel.is_some() {
+            self.last_unpolled = Some(self.now);
+        }
+        Ok(())
+    }
+
+    /// Adds a completion, and raises the event that the queue is armed for.
+    pub(crate) fn add_completion(
+        &mut self,
+        owner: ContextId,
+        handle: CqHandle,
+        mut completion: Completion,
+        frees: Frees,
+        solicited: bool,
+    ) {
+        let Ok(cq) = self.cqs.get_mut(owner, handle.0) else { return };
+        if cq.has_overrun {
+            return;
+        }
+        if cq.len() == cq.capacity as usize {
+            if !cq.ignore_overrun {
+                cq.has_overrun = true;
+                let capacity = cq.capacity;
+                return self.report_overrun(owner, handle, capacity);
+            }
+            cq.entries.pop_front();
+        }
+        completion.timestamp = self.now.nanos();
+        cq.entries.push_back((completion, frees));
+        cq.added += 1;
+        let is_urgent = solicited || completion.status != Status::Success;
+        if cq.armed.take_if(|notify| *notify == Notify::Next || is_urgent).is_some()
+            && let Some(Ok(channel)) = cq.channel.map(|c| self.channels.get_mut(owner, c.0))
+        {
+            channel.push(handle);
+        }
+    }
+
+    fn report_overrun(&mut self, owner: ContextId, handle: CqHandle, capacity: u32) {
+        self.overrun.push(handle);
+        self.raise(owner, EventKind::CqError, Subject::Cq(handle));
+        self.findings.report(Cause::CqOverrun, || {
+            format!(
+                "completion queue {} overran: a completion came while all {capacity} entries were \
+                 unpolled, so it is lost and the queue's QPs fail. Make the queue as large as all \
+                 work queues that use it, or poll it sooner",
+                handle.0
+            )
+        });
+    }
+}
+
+impl Core {
+    pub(crate) fn poll_cq(
+        &mut self,
+        owner: ContextId,
+        handle: CqHandle,
+        out: &mut [Completion],
+    ) -> Result<usize> {
+        for (count, place) in out.iter_mut().enumerate() {
+            let cq = self.shared.cqs.get_mut(owner, handle.0)?;
+            let Some((completion, frees)) = cq.entries.pop_front() else {
+                if cq.has_overrun && count == 0 {
+                    let message = format!("completion queue {} has overrun", handle.0);
+                    return Err(Error::new(libc::EOVERFLOW, message));
+                }
+                return Ok(count);
+            };
+            if let Some(pair) = self.qps.get_mut(&completion.qpn) {
+                pair.qp.free_slots(&mut self.shared, frees);
+            }
+            *place = completion;
+        }
+        Ok(out.len())
+    }
+
+    /// Fails the QPs of every queue that has overrun, which may overrun further queues.
+    pub(crate) fn fail_overrun_qps(&mut self) {
+        while let Some(cq) = self.shared.overrun.pop() {
+            for pair in self.qps.values_mut() {
+                if [pair.qp.send_cq, pair.qp.recv_cq].contains(&cq) {
+                    pair.fail_fatally(&mut self.shared);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The send queue.
+
+use std::collections::VecDeque;
+
+use softrnic_verbs::{Qpn, QueueLevel, SendFlags, SendOp, Sge, Status, WcOpcode};
+
+use crate::check::Cause;
+use crate::core::Path;
+use crate::memory::Sges;
+
+/// A request's local data.
+pub(crate) enum Data {
+    List(Sges),
+    /// Copied when it was posted.
+    Inline(Vec<u8>),
+}
+
+/// Where a datagram goes. It is copied from the address handle, which may be gone by its turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram {
+    pub(crate) path: Path,
+    pub(crate) qpn: Qpn,
+    pub(crate) qkey: u32,
+}
+
+/// Why a request cannot succeed.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) status: Status,
+    pub(crate) cause: Cause,
+    /// A clause that follows "failed with STATUS:".
+    pub(crate) explanation: String,
+}
+
+impl Failure {
+    pub(crate) fn new(status: Status, cause: Cause, explanation: impl ToString) -> Self {
+        Self { status, cause, explanation: explanation.to_string() }
+    }
+}
+
+/// A send request between its posting and its completion.
+pub(crate) struct SendWqe {
+    pub(crate) wr_id: u64,
+    pub(crate) op: SendOp,
+    pub(crate) flags: SendFlags,
+    pub(crate) data: Data,
+    /// The length of the local data.
+    pub(crate) length: u32,
+    pub(crate) datagram: Option<Datagram>,
+    /// Set if it is to fail once all earlier requests have completed.
+    pub(crate) failure: Option<Box<Failure>>,
+}
+
+impl SendWqe {
+    /// The scatter/gather list; empty for inline data.
+    pub(crate) fn sges(&self) -> &[Sge] {
+        match &self.data {
+            Data::List(sges) => sges,
+            Data::Inline(_) => &[],
+        }
+    }
+
+    /// Whether it is carried out here and sends nothing.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.op, SendOp::Bind(_) | SendOp::LocalInvalidate(_) | SendOp::FastRegister(_))
+    }
+
+    /// Whether it needs a response of its own, and so counts against the read depth.
+    pub(crate) fn awaits_response(&self) -> bool {
+        self.fills_local_data() || matches!(self.op, SendOp::Flush { .. } | SendOp::AtomicWrite(..))
+    }
+
+    /// Whether the response goes into its list.
+    pub(crate) fn fills_local_data(&self) -> bool {
+        matches!(self.op, SendOp::Read(_) | SendOp::CompareSwap { .. } | SendOp::FetchAdd(..))
+    }
+
+    pub(crate) fn completion_opcode(&self) -> WcOpcode {
+        match self.op {
+            SendOp::Write(_) | SendOp::WriteWithImmediate(..) => WcOpcode::Write,
+            SendOp::Read(_) => WcOpcode::Read,
+            SendOp::CompareSwap { .. } => WcOpcode::CompareSwap,
+            SendOp::FetchAdd(..) => WcOpcode::FetchAdd,
+            SendOp::AtomicWrite(..) => WcOpcode::AtomicWrite,
+            SendOp::Flush { .. } => WcOpcode::Flush,
+            SendOp::LocalInvalidate(_) => WcOpcode::LocalInvalidate,
+            SendOp::Bind(_) => WcOpcode::Bind,
+            SendOp::FastRegister(_) => WcOpcode::FastRegister,
+            _ => WcOpcode::Send,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SendQueue {
+    /// The requests that have not completed, oldest first.
+    pub(crate) wqes: VecDeque<SendWqe>,
+    /// How many of them the transport has begun.
+    pub(crate) started: usize,
+    /// How many requests have completed, with or without a completion entry.
+    pub(crate) completed: u64,
+    /// How many slots polling has freed.
+    pub(crate) freed: u64,
+    /// The value that `freed` reaches once every completion entry so far is polled.
+    pub(crate) signaled: u64,
+    /// Buffers of completed inline requests, kept so that posting allocates nothing.
+    pub(crate) spare_buffers: Vec<Vec<u8>>,
+}
+
+impl SendQueue {
+    pub(crate) fn level(&self, capacity: u32) -> QueueLevel {
+        QueueLevel { head: self.completed + self.wqes.len() as u64, tail: self.freed, capacity }
+    }
+
+    /// Takes the oldest request off the queue. Its slot stays in use.
+    pub(crate) fn pop(&mut self) -> Option<SendWqe> {
+        let mut wqe = self.wqes.pop_front()?;
+        self.completed += 1;
+        self.started = self.started.saturating_sub(1);
+        if let Data::Inline(buffer) = &mut wqe.data {
+            self.spare_buffers.push(std::mem::take(buffer));
+        }
+        Some(wqe)
+    }
+}

@@ -1,0 +1,172 @@
+//! Receiving Sends and Writes, packet by packet, for RC and UC alike.
+
+use softrnic_verbs::{Access, Status, WcOpcode};
+use softrnic_wire::roce::{Headers, Operation, Reth};
+
+use crate::check::Cause;
+use crate::core::Shared;
+use crate::memory::Denial;
+use crate::qp::Qp;
+use crate::queues::Failure;
+
+/// Why a responder does not carry out a request.
+pub(super) enum Refusal {
+    /// No receive is posted.
+    NotReady,
+    Invalid(String),
+    Access(Denial),
+    /// The receive that the message was filling fails.
+    Receive(Failure),
+}
+
+/// The message that has begun and not yet ended.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Inbound {
+    #[default]
+    Between,
+    Send {
+        placed: u32,
+    },
+    Write {
+        target: Reth,
+        placed: u32,
+    },
+}
+
+/// Refuses an operation that the QP's own access flags do not allow.
+pub(super) fn check_enabled(qp: &Qp, needs: Access, flag: &str) -> Result<(), Refusal> {
+    if qp.settings.access.contains(needs) {
+        return Ok(());
+    }
+    Err(Refusal::Invalid(format!("this QP's qp_access_flags lack IBV_ACCESS_{flag}")))
+}
+
+/// Checks all of a Write's or Read's range. An empty one needs no valid key.
+pub(super) fn check_range(
+    qp: &Qp,
+    shared: &Shared,
+    range: Reth,
+    needs: Access,
+) -> Result<(), Refusal> {
+    let (length, most) = (range.length, shared.profile.max_msg_size);
+    if length > most {
+        return Err(Refusal::Invalid(format!("it has {length} bytes, but max_msg_sz is {most}")));
+    }
+    if length == 0 {
+        return Ok(());
+    }
+    let checked = shared.keys.check(qp.remote(needs), range.rkey, range.address, length.into());
+    checked.map_err(Refusal::Access)
+}
+
+fn check_packet_length(qp: &Qp, headers: &Headers, data: &[u8]) -> Result<(), Refusal> {
+    let (opcode, mtu) = (headers.bth.opcode, qp.settings.path_mtu.bytes() as usize);
+    if data.len() == mtu || data.len() < mtu && opcode.position().ends() {
+        return Ok(());
+    }
+    Err(Refusal::Invalid(format!(
+        "a {opcode} packet carries {} bytes, but this QP's path MTU is {mtu}: give both ends the \
+         same path_mtu",
+        data.len()
+    )))
+}
+
+impl Inbound {
+    /// Refuses a packet that neither continues the open message nor starts one after it.
+    pub(super) fn check_order(self, headers: &Headers) -> Result<(), Refusal> {
+        let opcode = headers.bth.opcode;
+        match (self, opcode.operation(), opcode.position().starts()) {
+            (Self::Between, _, true)
+            | (Self::Send { .. }, Operation::Send, false)
+            | (Self::Write { .. }, Operation::Write, false) => Ok(()),
+            _ => Err(Refusal::Invalid(format!("{opcode} cannot follow the packet before it"))),
+        }
+    }
+
+    /// Places one packet of a Send or Write. If it is refused, nothing has changed.
+    pub(super) fn place(
+        &mut self,
+        qp: &mut Qp,
+        shared: &mut Shared,
+        headers: &Headers,
+        data: &[u8],
+    ) -> Result<(), Refusal> {
+        self.check_order(headers)?;
+        check_packet_length(qp, headers, data)?;
+        let next = match (*self, headers.reth) {
+            (Self::Between, Some(target)) => {
+                check_enabled(qp, Access::REMOTE_WRITE, "REMOTE_WRITE")?;
+                check_range(qp, shared, target, Access::REMOTE_WRITE)?;
+                place_write(qp, shared, headers, data, target, 0)
+            }
+            (Self::Write { target, placed }, _) => {
+                place_write(qp, shared, headers, data, target, placed)
+            }
+            (Self::Between, None) => place_send(qp, shared, headers, data, 0),
+            (Self::Send { placed }, _) => place_send(qp, shared, headers, data, placed),
+        }?;
+        *self = if headers.bth.opcode.position().ends() { Self::Between } else { next };
+        Ok(())
+    }
+}
+
+fn place_send(
+    qp: &mut Qp,
+    shared: &mut Shared,
+    headers: &Headers,
+    data: &[u8],
+    placed: u32,
+) -> Result<Inbound, Refusal> {
+    if !qp.claim_receive(shared) {
+        return Err(Refusal::NotReady);
+    }
+    qp.place_received(shared, placed.into(), data).map_err(Refusal::Receive)?;
+    let placed = placed + data.len() as u32;
+    if let Some(key) = headers.invalidate {
+        shared.keys.invalidate(qp.remote(Access::empty()), key).map_err(|denial| {
+            let explanation = format!("its sender asked for an invalidation, but {denial}");
+            Refusal::Receive(Failure::new(Status::LocalAccess, Cause::RemoteKey, explanation))
+        })?;
+    }
+    if headers.bth.opcode.position().ends() {
+        qp.complete_receive(shared, headers.bth.solicited, |completion| {
+            completion.byte_len = placed;
+            completion.immediate = headers.immediate;
+            completion.invalidated = headers.invalidate;
+        });
+    }
+    Ok(Inbound::Send { placed })
+}
+
+fn place_write(
+    qp: &mut Qp,
+    shared: &mut Shared,
+    headers: &Headers,
+    data: &[u8],
+    target: Reth,
+    placed: u32,
+) -> Result<Inbound, Refusal> {
+    let (end, is_last) = (placed + data.len() as u32, headers.bth.opcode.position().ends());
+    if end > target.length || is_last != (end == target.length) {
+        let (announced, opcode) = (target.length, headers.bth.opcode);
+        let message = format!("a Write announced {announced} bytes, but has {end} after {opcode}");
+        return Err(Refusal::Invalid(message));
+    }
+    if headers.immediate.is_some() && !qp.claim_receive(shared) {
+        return Err(Refusal::NotReady);
+    }
+    if !data.is_empty() {
+        let (who, address) = (qp.remote(Access::REMOTE_WRITE), target.address + u64::from(placed));
+        shared.keys.write(who, target.rkey, address, data).map_err(Refusal::Access)?;
+    }
+    if headers.immediate.is_some() {
+        qp.complete_receive(shared, headers.bth.solicited, |completion| {
+            completion.opcode = WcOpcode::ReceiveWrite;
+            completion.byte_len = end;
+            completion.immediate = headers.immediate;
+        });
+    } else if is_last {
+        shared.last_unpolled = Some(shared.now);
+    }
+    Ok(Inbound::Write { target, placed: end })
+}

@@ -1,0 +1,172 @@
+//! Building packets in the link's buffers.
+
+use softrnic_netdev::{Claim, Destination, Link};
+use softrnic_verbs::{Qpn, SendFlags, SendOp};
+use softrnic_wire::Psn;
+use softrnic_wire::envelope::Envelope;
+use softrnic_wire::icrc;
+use softrnic_wire::roce::{Bth, Extra, Headers, Opcode, Operation, Position, Reth, Service};
+
+use super::{packet_count, packet_span};
+use crate::core::{Path, Shared};
+use crate::qp::Qp;
+use crate::queues::Failure;
+
+/// Everything that addresses the packets of one flow.
+#[derive(Clone, Copy)]
+pub(crate) struct Flow {
+    envelope: Envelope,
+    owner: Claim,
+    dest_qpn: Qpn,
+}
+
+/// Why a packet did not leave.
+pub(crate) enum Unsent<E> {
+    Congested,
+    Unfilled(E),
+}
+
+impl Flow {
+    pub(crate) fn new(path: Path, source_qpn: Qpn, dest_qpn: Qpn) -> Self {
+        // Switches spread flows by this port, which is to be in the dynamic range.
+        let label = if path.flow_label == 0 {
+            source_qpn.get() ^ dest_qpn.get() << 5
+        } else {
+            path.flow_label
+        };
+        let envelope = Envelope {
+            source: path.source,
+            destination: path.destination,
+            source_port: 0xc000 | (label ^ label >> 14) as u16,
+            traffic_class: path.traffic_class,
+            hop_limit: path.hop_limit,
+            flow_label: path.flow_label,
+            ip_id: 0,
+        };
+        Self { envelope, owner: Claim::block_of(dest_qpn), dest_qpn }
+    }
+
+    /// The flow to a connected QP's peer.
+    pub(super) fn of(qp: &Qp) -> Option<Self> {
+        qp.settings.path.map(|path| Self::new(path, qp.qpn, qp.settings.dest_qpn))
+    }
+
+    /// A bare BTH for a packet of this flow.
+    pub(crate) fn headers(
+        &self,
+        service: Service,
+        kind: (Operation, Position, Extra),
+        psn: Psn,
+    ) -> Headers {
+        let opcode = Opcode::find(service, kind.0, kind.1, kind.2);
+        let opcode = opcode.expect("posting admits only the operations of the QP's service");
+        // With no alternate path armed, the migration state is "migrated".
+        Headers::new(Bth { migrated: true, ..Bth::new(opcode, self.dest_qpn, psn) })
+    }
+
+    /// Sends one packet, whose `data_len` bytes of data `fill` supplies.
+    pub(crate) fn send<E>(
+        &self,
+        shared: &mut Shared,
+        link: &mut dyn Link,
+        headers: &Headers,
+        data_len: usize,
+        fill: impl FnOnce(&Shared, &mut [u8]) -> Result<(), E>,
+    ) -> Result<(), Unsent<E>> {
+        let to = Destination { address: self.envelope.destination, owner: self.owner };
+        let header_len = self.envelope.header_len();
+        let slot = link.reserve(shared.now, to, header_len + headers.body_len(data_len));
+        let slot = slot.ok_or(Unsent::Congested)?;
+        let source_port = slot.source_port.unwrap_or(self.envelope.source_port);
+        Envelope { ip_id: slot.ip_id, source_port, ..self.envelope }.emit(slot.packet);
+        fill(shared, headers.emit(&mut slot.packet[header_len..], data_len))
+            .map_err(Unsent::Unfilled)?;
+        if slot.needs_icrc {
+            icrc::seal(slot.packet);
+        }
+        link.commit(shared.now);
+        shared.counters.packets_sent += 1;
+        Ok(())
+    }
+
+    /// Sends a packet whose data is at hand. False if the link has no room.
+    pub(crate) fn send_bytes(
+        &self,
+        shared: &mut Shared,
+        link: &mut dyn Link,
+        headers: &Headers,
+        data: &[u8],
+    ) -> bool {
+        let fill = |_: &Shared, place: &mut [u8]| {
+            place.copy_from_slice(data);
+            Ok::<(), ()>(())
+        };
+        self.send(shared, link, headers, data.len(), fill).is_ok()
+    }
+}
+
+/// One packet of a Send or Write.
+pub(super) struct Segment {
+    pub(super) headers: Headers,
+    wqe_index: usize,
+    offset: u32,
+    data_len: usize,
+}
+
+impl Segment {
+    /// Packet number `packet` of the request at `wqe_index`, cut at `mtu`.
+    pub(super) fn new(
+        qp: &Qp,
+        flow: &Flow,
+        service: Service,
+        mtu: u32,
+        (wqe_index, packet): (usize, u32),
+        psn: Psn,
+    ) -> Self {
+        let wqe = &qp.sq.wqes[wqe_index];
+        let position = Position::of(packet, packet_count(wqe.length, mtu));
+        let (remote, mut immediate, mut invalidate) = match wqe.op {
+            SendOp::SendWithImmediate(immediate) => (None, Some(immediate), None),
+            SendOp::SendWithInvalidate(key) => (None, None, Some(key)),
+            SendOp::Write(remote) => (Some(remote), None, None),
+            SendOp::WriteWithImmediate(remote, immediate) => (Some(remote), Some(immediate), None),
+            _ => (None, None, None),
+        };
+        if !position.ends() {
+            (immediate, invalidate) = (None, None);
+        }
+        let extra = match (immediate, invalidate) {
+            (Some(_), _) => Extra::Immediate,
+            (_, Some(_)) => Extra::Invalidate,
+            _ => Extra::None,
+        };
+        let operation = if remote.is_some() { Operation::Write } else { Operation::Send };
+        let mut headers = flow.headers(service, (operation, position, extra), psn);
+        let completes_receive = position.ends() && (remote.is_none() || immediate.is_some());
+        headers.bth.solicited = completes_receive && wqe.flags.contains(SendFlags::SOLICITED);
+        headers.reth = remote.filter(|_| position.starts()).map(|remote| Reth {
+            address: remote.address,
+            rkey: remote.rkey,
+            length: wqe.length,
+        });
+        (headers.immediate, headers.invalidate) = (immediate, invalidate);
+        let (offset, data_len) = packet_span(wqe.length, mtu, packet);
+        Self { headers, wqe_index, offset, data_len }
+    }
+
+    pub(super) fn is_last(&self) -> bool {
+        self.headers.bth.opcode.position().ends()
+    }
+
+    pub(super) fn send(
+        &self,
+        qp: &Qp,
+        flow: &Flow,
+        shared: &mut Shared,
+        link: &mut dyn Link,
+    ) -> Result<(), Unsent<Failure>> {
+        flow.send(shared, link, &self.headers, self.data_len, |shared, data| {
+            qp.gather(shared, self.wqe_index, self.offset, data)
+        })
+    }
+}

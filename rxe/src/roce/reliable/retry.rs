@@ -1,0 +1,233 @@
+//! When a requester sends again, how much it then keeps in flight, and when it gives up.
+
+use std::time::Duration;
+
+use softrnic_netdev::Time;
+use softrnic_verbs::{Psn, Status};
+
+use crate::check::Cause;
+use crate::core::Shared;
+use crate::qp::Qp;
+use crate::queues::Failure;
+
+/// 16.8 ms. Devices may have a least timeout, and a peer here may have to wait for a core.
+const LEAST_TIMEOUT_CODE: u8 = 12;
+const ENDLESS_RNR_RETRY: u8 = 7;
+
+/// A QP's packets in flight. Loss halves the limit, since all that follows a gap is sent again.
+const FLIGHT_LIMITS: (u32, u32) = (16, 128);
+/// The limit grows by one for this many packets acknowledged.
+const PACKETS_PER_GROWTH: u32 = 4;
+
+/// After a gap the path counts as lossy for this many packets. Meanwhile silence is probed long
+/// before the timeout, since a lost NAK or last packet would otherwise stall the QP for all of it.
+const LOSSY_PACKETS: u32 = 4096;
+const LEAST_PROBE_DELAY: Duration = Duration::from_micros(200);
+
+/// What a timer asks of the requester.
+pub(super) enum Due {
+    Nothing,
+    SendAgain,
+    GiveUp(Failure),
+}
+
+#[derive(Default)]
+pub(super) struct Retry {
+    retries_used: u8,
+    rnr_retries_used: u8,
+    /// When the oldest packet in flight counts as lost.
+    timeout_at: Option<Time>,
+    /// The end of the wait that an RNR NAK asked for.
+    pause_until: Option<Time>,
+    /// Whether a gap has been answered with a retry that has brought no progress yet.
+    is_recovering: bool,
+    /// How far the flight limit is below its maximum, times [`PACKETS_PER_GROWTH`].
+    restraint: u32,
+    lossy_for: u32,
+    probe_at: Option<Time>,
+    probes_sent: u32,
+    /// When the present wait for progress began, and how long such waits have been lately.
+    waiting_since: Option<Time>,
+    usual_wait: Duration,
+    has_progressed: bool,
+    /// The PSN that the peer seemed to expect when it last answered out of range.
+    pub(super) peer_expects: Option<Psn>,
+}
+
+fn timeout(qp: &Qp) -> Option<Duration> {
+    let code = qp.settings.timeout;
+    (code > 0).then(|| Duration::from_nanos(4096 << code.max(LEAST_TIMEOUT_CODE)))
+}
+
+impl Retry {
+    pub(super) fn flight_limit(&self) -> u32 {
+        FLIGHT_LIMITS.1 - self.restraint / PACKETS_PER_GROWTH
+    }
+
+    fn limit_flight(&mut self, limit: u32) {
+        self.restraint = (FLIGHT_LIMITS.1 - limit.max(FLIGHT_LIMITS.0)) * PACKETS_PER_GROWTH;
+    }
+
+    pub(super) fn is_pausing(&self) -> bool {
+        self.pause_until.is_some()
+    }
+
+    /// Whether nothing was ever acknowledged, so that a stray response is more than a late one.
+    pub(super) fn is_stuck(&self) -> bool {
+        !self.has_progressed
+    }
+
+    fn stop_waiting(&mut self) {
+        (self.timeout_at, self.probe_at, self.waiting_since) = (None, None, None);
+    }
+
+    /// Starts the timers for packets in flight, unless they run.
+    pub(super) fn await_response(&mut self, qp: &mut Qp, shared: &mut Shared) {
+        let Some(timeout) = timeout(qp) else { return };
+        let now = shared.now;
+        self.timeout_at.get_or_insert(now + timeout);
+        if self.lossy_for > 0 && self.probe_at.is_none() {
+            self.waiting_since = (self.probes_sent == 0).then_some(now);
+            let delay = (self.usual_wait * 4).max(LEAST_PROBE_DELAY);
+            self.probe_at = Some(now + delay * (1 << self.probes_sent.min(16)));
+        }
+        self.keep_timer(qp, shared);
+    }
+
+    fn keep_timer(&self, qp: &mut Qp, shared: &mut Shared) {
+        let deadlines = [self.timeout_at, self.probe_at, self.pause_until];
+        if let Some(deadline) = deadlines.into_iter().flatten().min() {
+            shared.timers.wake_by(qp, deadline);
+        }
+    }
+
+    /// The peer has taken `packets` more, so every count starts afresh.
+    pub(super) fn on_progress(&mut self, now: Time, packets: u32) {
+        if self.retries_used > 0 {
+            self.lossy_for = LOSSY_PACKETS;
+        }
+        let usual_wait = match self.waiting_since {
+            Some(since) if since < now => (self.usual_wait * 7 + (now - since)) / 8,
+            _ => self.usual_wait,
+        };
+        *self = Self {
+            restraint: self.restraint.saturating_sub(packets),
+            lossy_for: self.lossy_for.saturating_sub(packets),
+            usual_wait,
+            has_progressed: true,
+            ..Self::default()
+        };
+    }
+
+    /// A request or response has gone missing.
+    pub(super) fn on_gap(&mut self, qp: &Qp, shared: &mut Shared) -> Due {
+        if self.is_pausing() || std::mem::replace(&mut self.is_recovering, true) {
+            return Due::Nothing;
+        }
+        shared.counters.sequence_naks += 1;
+        self.lossy_for = LOSSY_PACKETS;
+        self.limit_flight(self.flight_limit() / 2);
+        self.use_retry(qp, || "packets between this QP and its peer were lost".into())
+    }
+
+    /// The peer has no receive posted, and asks for a wait of `delay`.
+    pub(super) fn on_not_ready(
+        &mut self,
+        qp: &mut Qp,
+        shared: &mut Shared,
+        delay: Duration,
+    ) -> Due {
+        if self.is_pausing() {
+            return Due::Nothing;
+        }
+        shared.counters.rnr_naks += 1;
+        let allowed = qp.settings.rnr_retry;
+        if allowed != ENDLESS_RNR_RETRY {
+            if self.rnr_retries_used >= allowed {
+                let explanation = format!(
+                    "its peer, QP {}, had no receive posted, and rnr_retry {allowed} is used up \
+                     ({delay:?} between tries). Post the receive before the peer sends, or set \
+                     rnr_retry to 7 to wait for it",
+                    qp.settings.dest_qpn
+                );
+                return Due::GiveUp(Failure::new(
+                    Status::RnrRetryExceeded,
+                    Cause::NoReceive,
+                    explanation,
+                ));
+            }
+            self.rnr_retries_used += 1;
+        }
+        (self.retries_used, self.probes_sent, self.is_recovering) = (0, 0, false);
+        self.limit_flight(0);
+        self.stop_waiting();
+        self.pause_until = Some(shared.now + delay);
+        self.keep_timer(qp, shared);
+        Due::SendAgain
+    }
+
+    /// `unacked` is the PSN that the QP is waiting to have acknowledged.
+    pub(super) fn on_timer(&mut self, qp: &mut Qp, shared: &mut Shared, unacked: Psn) -> Due {
+        let now = shared.now;
+        let has_come = |deadline: &mut Time| *deadline <= now;
+        self.pause_until.take_if(has_come);
+        let due = if self.timeout_at.take_if(has_come).is_some() {
+            shared.counters.timeouts += 1;
+            self.limit_flight(0);
+            let peer_expects = self.peer_expects;
+            self.use_retry(qp, || explain_silence(qp, shared, unacked, peer_expects))
+        } else if self.probe_at.take_if(has_come).is_some() {
+            self.probes_sent += 1;
+            self.limit_flight(self.flight_limit() / 2);
+            Due::SendAgain
+        } else {
+            Due::Nothing
+        };
+        self.keep_timer(qp, shared);
+        due
+    }
+
+    /// The timers start again only when the retry has left, which may have to wait for the window.
+    fn use_retry(&mut self, qp: &Qp, explain: impl FnOnce() -> String) -> Due {
+        self.stop_waiting();
+        let allowed = qp.settings.retry_count;
+        if self.retries_used >= allowed {
+            let explanation = format!("retry_cnt {allowed} is used up: {}", explain());
+            return Due::GiveUp(Failure::new(
+                Status::RetryExceeded,
+                Cause::PeerSilent,
+                explanation,
+            ));
+        }
+        self.retries_used += 1;
+        Due::SendAgain
+    }
+}
+
+/// The likeliest reason why a peer does not acknowledge.
+fn explain_silence(qp: &Qp, shared: &Shared, unacked: Psn, peer_expects: Option<Psn>) -> String {
+    let (settings, active_mtu) = (&qp.settings, shared.active_mtu());
+    let peer = format!("QP {} at {}", settings.dest_qpn, settings.address.dgid.ip());
+    let is_too_long = qp.sq.wqes.front().is_some_and(|wqe| wqe.length > active_mtu.bytes());
+    if let Some(expected) = peer_expects {
+        format!(
+            "{peer} expects PSN {expected}, but this QP sends {unacked}. Give the peer this QP's sq_psn as its rq_psn"
+        )
+    } else if !shared.port.up {
+        format!("the port is down, so {peer} cannot answer")
+    } else if settings.path_mtu > active_mtu && is_too_long {
+        format!(
+            "path_mtu is {}, but the port's active MTU is {active_mtu}, so the packets do not fit \
+             the link. Lower path_mtu at both ends",
+            settings.path_mtu
+        )
+    } else {
+        format!(
+            "{peer} did not acknowledge PSN {unacked} within {:.1?}. Check that it is still there \
+             and in RTR or RTS, and that both ends have each other's QP number and GID (this end \
+             sends from GID index {})",
+            timeout(qp).unwrap_or_default(),
+            settings.address.sgid_index
+        )
+    }
+}
