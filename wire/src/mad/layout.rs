@@ -105,7 +105,7 @@ macro_rules! layout {
         const _: () = {
             use $crate::mad::layout::{Field, Place};
 
-            $(assert!(8 * $byte + $bit + $width <= 8 * $len);)*
+            $(assert!($byte + usize::div_ceil($bit + $width, 8) - 1 < $len);)*
 
             impl $name {
                 /// Reads the fields from their places on the wire.
