@@ -1,1 +1,19 @@
-//! The connection manager.
+//! The connection manager, without I/O or a clock.
+//!
+//! [`Identifiers`] holds what every transport shares: channels, events, addresses, ports and
+//! backlogs. What goes over the network is left to a [`Connector`].
+
+// The engine does not call this yet.
+#![allow(dead_code, unused_imports)]
+
+mod calls;
+mod connector;
+mod events;
+mod ids;
+mod ports;
+mod roce;
+
+pub(crate) use calls::check_private_data;
+pub(crate) use connector::Connector;
+pub(crate) use ids::{Identifier, Identifiers, Phase, Unwanted, failure};
+pub(crate) use roce::{Connections, Roce};

@@ -1,0 +1,221 @@
+//! The calls on an identifier, as far as they are the same on every transport.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use softrnic_netdev::Host;
+use softrnic_verbs::cm::{CmEvent, CmEventKind, CmOption, ConnParam, DatagramPeer, PortSpace};
+use softrnic_verbs::{CmChannelHandle, CmId, Error, Gid, QpAttr, QpState, Qpn, Result};
+
+use super::{Connector, Identifier, Identifiers, Phase, failure};
+
+/// The Q_Key of every datagram service and multicast group: C's `RDMA_UDP_QKEY`.
+pub(super) const DATAGRAM_QKEY: u32 = 0x0123_4567;
+
+/// Refuses private data that `carrier` has no room for.
+pub(crate) fn check_private_data(data: &[u8], limit: usize, carrier: &str) -> Result<()> {
+    if data.len() > limit {
+        let len = data.len();
+        let message =
+            format!("private_data has {len} bytes, but {carrier} carries at most {limit}");
+        return Err(Error::invalid(message));
+    }
+    Ok(())
+}
+
+/// The same address, with IPv4 no longer mapped into IPv6.
+fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+/// The local and the remote address of a path. As in Linux, a wildcard peer means this host.
+fn find_path(host: &mut dyn Host, local: IpAddr, peer: IpAddr) -> Result<(IpAddr, IpAddr)> {
+    let peer = match (peer.is_unspecified(), local.is_unspecified()) {
+        (false, _) => peer,
+        (true, false) => local,
+        (true, true) => {
+            let mut own = host.status().addresses.iter().flatten();
+            *own.find(|address| address.is_ipv4() == peer.is_ipv4()).unwrap_or(&peer)
+        }
+    };
+    let source = host.source_for(peer)?;
+    Ok((if local.is_unspecified() { source } else { local }, peer))
+}
+
+impl Identifiers {
+    /// Creates an identifier on a channel that exists.
+    pub(crate) fn create_id(
+        &mut self,
+        transport: &mut dyn Connector,
+        channel: CmChannelHandle,
+        space: PortSpace,
+    ) -> Result<CmId> {
+        transport.check_space(space)?;
+        Ok(self.insert(Identifier::new(channel, space)))
+    }
+
+    pub(crate) fn destroy_id(&mut self, transport: &mut dyn Connector, id: CmId) {
+        while let Some(&request) = self.table.get(&id).and_then(|own| own.waiting.first()) {
+            self.destroy_id(transport, request);
+        }
+        if !self.table.contains_key(&id) {
+            return;
+        }
+        transport.release(self, id);
+        self.leave_backlog(id);
+        self.take_events(id, |_| true);
+        if let Some(identifier) = self.table.remove(&id) {
+            self.channels
+                .entry(identifier.channel)
+                .and_modify(|channel| _ = channel.ids.remove(&id));
+            self.unbind(transport.host(), id, &identifier);
+        }
+    }
+
+    pub(crate) fn set_option(&mut self, id: CmId, option: CmOption) -> Result<()> {
+        let identifier = self.get_mut(id)?;
+        match option {
+            CmOption::TypeOfService(value) => identifier.type_of_service = value,
+            CmOption::ReuseAddress(reuse) => {
+                if !reuse || identifier.phase == Phase::Listening {
+                    identifier.require("change the reuse of addresses", &[Phase::Idle])?;
+                }
+                identifier.reuse_address = reuse;
+            }
+            CmOption::Ipv6Only(only) => {
+                identifier.require("change the address family", &[Phase::Idle, Phase::Bound])?;
+                identifier.ipv6_only = only;
+            }
+            CmOption::AckTimeout(_) if identifier.space != PortSpace::Tcp => {
+                return Err(Error::invalid("only the TCP port space has an ACK timeout"));
+            }
+            CmOption::AckTimeout(value @ 32..) => {
+                return Err(Error::invalid(format!("the ACK timeout is {value}, not 0 to 31")));
+            }
+            CmOption::AckTimeout(value) => identifier.ack_timeout = Some(value),
+            other => return Err(Error::new(libc::ENOSYS, format!("{other:?} is not known"))),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn resolve_address(
+        &mut self,
+        transport: &mut dyn Connector,
+        id: CmId,
+        local: Option<SocketAddr>,
+        peer: SocketAddr,
+    ) -> Result<()> {
+        let identifier = self.get(id)?;
+        identifier.require("resolve an address", &[Phase::Idle, Phase::Bound])?;
+        let mut peer = canonical(peer);
+        let any: IpAddr = if peer.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let local = canonical(identifier.route.local.or(local).unwrap_or((any, 0).into()));
+        if local.is_ipv4() != peer.is_ipv4() {
+            return Err(Error::invalid(format!("{local} and {peer} are not of one family")));
+        }
+        if identifier.phase == Phase::Idle {
+            self.bind(transport, id, local)?;
+        }
+        match find_path(transport.host(), local.ip(), peer.ip()) {
+            Ok((source, destination)) => {
+                let identifier = self.get_mut(id)?;
+                let mut local = identifier.local();
+                local.set_ip(source);
+                peer.set_ip(destination);
+                (identifier.route.local, identifier.route.sgid) = (Some(local), source.into());
+                (identifier.route.peer, identifier.route.dgid) = (Some(peer), destination.into());
+                identifier.phase = Phase::AddressResolved;
+                self.report(CmEvent::new(CmEventKind::AddressResolved, id));
+            }
+            Err(error) => {
+                let reason = format!("no RDMA device reaches {}: {error}", peer.ip());
+                self.report(failure(CmEventKind::AddressError, id, -error.errno(), reason));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn resolve_route(&mut self, transport: &mut dyn Connector, id: CmId) -> Result<()> {
+        let identifier = self.get_mut(id)?;
+        identifier.require("resolve a route", &[Phase::AddressResolved])?;
+        identifier.phase = Phase::RouteResolved;
+        identifier.route.mtu = Some(transport.path_mtu());
+        self.report(CmEvent::new(CmEventKind::RouteResolved, id));
+        Ok(())
+    }
+
+    pub(crate) fn qp_attr(
+        &self,
+        transport: &mut dyn Connector,
+        id: CmId,
+        state: QpState,
+    ) -> Result<QpAttr> {
+        if self.get(id)?.route.sgid == Gid::default() {
+            return Err(Error::invalid("the identifier is not bound to an address of the device"));
+        }
+        if !matches!(state, QpState::Init | QpState::Rtr | QpState::Rts) {
+            return Err(Error::invalid(format!("the state is {state}, not INIT, RTR or RTS")));
+        }
+        transport.qp_attr(self, id, state)
+    }
+
+    pub(crate) fn connect(
+        &mut self,
+        transport: &mut dyn Connector,
+        id: CmId,
+        param: &ConnParam,
+    ) -> Result<()> {
+        self.get(id)?.require("connect", &[Phase::RouteResolved])?;
+        transport.connect(self, id, param)?;
+        self.get_mut(id)?.phase = Phase::Connecting;
+        Ok(())
+    }
+
+    /// Refuses `action`, one of the transport's own, on an identifier that has no peer.
+    pub(crate) fn check_connecting(&self, id: CmId, action: &str) -> Result<()> {
+        self.get(id)?.require(action, &[Phase::Connecting])
+    }
+
+    /// Only finds the group's address: its packets arrive once a queue pair is attached.
+    pub(crate) fn join_multicast(
+        &mut self,
+        host: &dyn Host,
+        id: CmId,
+        group: IpAddr,
+    ) -> Result<()> {
+        let (identifier, group) = (self.get_mut(id)?, group.to_canonical());
+        identifier.require("join a group", &[Phase::Bound, Phase::AddressResolved])?;
+        let source = identifier.route.sgid.ip();
+        if identifier.space != PortSpace::Udp {
+            return Err(Error::invalid("only the UDP port space has multicast groups"));
+        } else if !group.is_multicast() {
+            return Err(Error::invalid(format!("{group} is not a multicast address")));
+        } else if source.is_unspecified() || source.is_ipv4() != group.is_ipv4() {
+            let message =
+                format!("joining {group} needs a local address of its family, not {source}");
+            return Err(Error::invalid(message));
+        }
+        let address = identifier.address_of(host, group.into())?;
+        identifier.groups.push(group);
+        let mut event = CmEvent::new(CmEventKind::MulticastJoin, id);
+        event.datagram = Some(DatagramPeer { address, qpn: Qpn::MULTICAST, qkey: DATAGRAM_QKEY });
+        self.report(event);
+        Ok(())
+    }
+
+    pub(crate) fn leave_multicast(&mut self, id: CmId, group: IpAddr) -> Result<()> {
+        let groups = &mut self.get_mut(id)?.groups;
+        let Some(index) = groups.iter().position(|joined| *joined == group.to_canonical()) else {
+            let message = format!("the identifier has not joined {group}");
+            return Err(Error::new(libc::EADDRNOTAVAIL, message));
+        };
+        groups.swap_remove(index);
+        let gid = Gid::from(group);
+        self.take_events(id, |event| event.datagram.is_some_and(|peer| peer.address.dgid == gid));
+        Ok(())
+    }
+}
