@@ -49,8 +49,10 @@ fn check(device: &Config) -> Result<()> {
     for rule in &device.faults {
         rule.parse::<Rule>()?.check(carrier)?;
     }
-    if let Some(interface) = device.netdev.clone() {
-        system::open_tcp(&Attachment::Kernel { interface, offload: false })?;
-    }
-    Ok(())
+    let offload = device.offload;
+    Ok(system::check(&match (device.netdev.clone(), device.link) {
+        (None, _) => Attachment::HostOnly,
+        (Some(interface), LinkKind::Kernel) => Attachment::Kernel { interface, offload },
+        (Some(interface), _) => Attachment::Raw { interface, offload },
+    })?)
 }

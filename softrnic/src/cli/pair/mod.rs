@@ -3,8 +3,8 @@
 mod family;
 pub(super) mod keeper;
 mod namespace;
-mod netlink;
 mod network;
+mod routing;
 mod side;
 mod stream;
 

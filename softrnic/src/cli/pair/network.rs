@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::namespace::{self, Namespace};
-use super::netlink::{Routing, VethEnd};
+use super::routing::{Routing, VethEnd};
 
 pub(super) const INTERFACE: &str = "eth0";
 /// From room for RoCE's smallest path MTU to the most that a veth takes.
@@ -40,7 +40,7 @@ impl Station {
     }
 
     /// Waits for the carrier, and makes every address usable at once.
-    fn configure(self, routing: &Routing, mtu: u32) -> Result<()> {
+    fn configure(self, routing: &mut Routing, mtu: u32) -> Result<()> {
         settle("a carrier", || Ok(routing.is_running(self.index())?))?;
         routing.add_address(self.index(), Ipv4Addr::new(10, 77, 0, self.0).into(), 24)?;
         routing.add_route(self.index(), Ipv4Addr::new(224, 0, 0, 0), 4)?;
@@ -67,10 +67,10 @@ pub(super) fn build(mtu: u32) -> Result<[Namespace; 2]> {
     Routing::open()?
         .add_veth(&stations[1].end(mtu), &stations[0].end(mtu), hosts[0].as_fd())
         .context("cannot make a veth pair (is the kernel's veth module there?)")?;
-    let at_each_end = |step: &dyn Fn(Station, &Routing) -> Result<()>| {
+    let at_each_end = |step: &dyn Fn(Station, &mut Routing) -> Result<()>| {
         hosts.iter().zip(stations).try_for_each(|(host, station)| {
             host.enter()?;
-            step(station, &Routing::open()?).context(format!("cannot set up {INTERFACE}"))
+            step(station, &mut Routing::open()?).context(format!("cannot set up {INTERFACE}"))
         })
     };
     at_each_end(&|station, routing| {
@@ -84,7 +84,7 @@ pub(super) fn build(mtu: u32) -> Result<[Namespace; 2]> {
     Ok(hosts)
 }
 
-fn settle(what: &str, done: impl Fn() -> Result<bool>) -> Result<()> {
+fn settle(what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !done()? {
         ensure!(start.elapsed() < SETTLING_LIMIT, "it did not get {what}");
