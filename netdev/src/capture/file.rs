@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -16,7 +16,7 @@ use super::seen::{self, Seen};
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The files that this process has captured to, which its later devices add to.
-static STARTED: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
+static STARTED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 #[derive(Debug)]
 pub(super) struct SharedFile {
@@ -51,8 +51,7 @@ impl SharedFile {
             Self { file, path, end, seen: Seen::default(), impatient: false, failed: false };
         this.lock()?;
         let file = &this.file;
-        let status = file.metadata()?;
-        let identity = (status.dev(), status.ino());
+        let identity = this.path.canonicalize()?;
         let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
         let is_new = !started.contains(&identity);
         let mut start = vec![0; preamble.len()];

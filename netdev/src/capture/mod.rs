@@ -10,6 +10,8 @@ mod recent;
 mod seen;
 mod stream;
 pub mod tcp;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::Path;

@@ -198,6 +198,11 @@ impl Link for Wrapper {
         self.link.flush(now);
     }
 
+    fn drain(&mut self, now: Time) {
+        self.release(now, Time::from_nanos(u64::MAX));
+        self.link.drain(now);
+    }
+
     fn receive(&mut self, now: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize {
         if !self.touches_in {
             return self.link.receive(now, limit, deliver);

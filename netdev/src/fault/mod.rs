@@ -1,9 +1,15 @@
 //! The rules of `--fault`, and packet faults around any link.
 
+#[cfg(test)]
+pub(crate) mod bench;
 mod grammar;
+#[cfg(test)]
+mod grammar_tests;
 mod held;
 mod injector;
 mod link;
+#[cfg(test)]
+mod link_tests;
 mod names;
 mod packet;
 mod rule;

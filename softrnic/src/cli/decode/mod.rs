@@ -10,6 +10,8 @@ mod packet;
 mod roce;
 mod sides;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::fs::File;
@@ -21,7 +23,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use self::input::{Frame, Reader};
+use self::input::Frame;
+pub(crate) use self::input::Reader;
+pub(crate) use self::output::Rows;
 use self::output::{Html, Json, Ladder, Output};
 use self::packet::Packet;
 use self::summary::Summary;
@@ -50,6 +54,16 @@ struct Decoder {
 }
 
 impl Decoder {
+    /// `None` at the file's end, or where it cannot be read further; the summary says which.
+    fn next_packet(&mut self, reader: &mut Reader) -> Option<Packet> {
+        loop {
+            let frame = reader.next().inspect_err(|error| self.summary.end_early(error)).ok()??;
+            if let Some(packet) = self.decode(&frame) {
+                return Some(packet);
+            }
+        }
+    }
+
     fn decode(&mut self, frame: &Frame<'_>) -> Option<Packet> {
         self.summary.count_frame(frame);
         let ip = frame.ip_packet()?;
@@ -58,6 +72,43 @@ impl Decoder {
         self.summary.count_packet(&packet);
         Some(packet)
     }
+}
+
+/// A way to show a capture.
+#[derive(Clone, Copy)]
+pub(crate) enum Form<'a> {
+    Ladder(Rows),
+    Json,
+    Html { title: &'a str },
+}
+
+/// Shows all of a capture in each form, and gives the warnings. If it is `live`, nothing is kept
+/// waiting in a buffer. Errors are the writers'.
+pub(crate) fn convert(
+    mut reader: Reader,
+    forms: Vec<(Form<'_>, &mut dyn Write)>,
+    live: bool,
+) -> io::Result<Vec<String>> {
+    let mut outputs = Vec::<Box<dyn Output>>::new();
+    for (form, out) in forms {
+        let out = BufWriter::new(out);
+        outputs.push(match form {
+            Form::Ladder(rows) => Box::new(Ladder::new(out, rows)),
+            Form::Json => Box::new(Json(out)),
+            Form::Html { title } => Box::new(Html::new(out, title)?),
+        });
+    }
+    let mut decoder = Decoder::default();
+    while let Some(packet) = decoder.next_packet(&mut reader) {
+        for output in &mut outputs {
+            output.packet(&packet)?;
+            if live {
+                output.flush()?;
+            }
+        }
+    }
+    outputs.iter_mut().try_for_each(|output| output.finish(&decoder.summary))?;
+    Ok(decoder.summary.warnings())
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
@@ -69,51 +120,27 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let cannot_read = || format!("cannot read {name}");
     let file = file.with_context(cannot_read)?;
     let status = file.metadata().with_context(cannot_read)?;
-    let mut reader = Reader::new(file).with_context(cannot_read)?;
+    let reader = Reader::new(file).with_context(cannot_read)?;
 
-    let stdout = BufWriter::new(io::stdout().lock());
-    let mut terminal: Box<dyn Output> = match args.json {
-        true => Box::new(Json(stdout)),
-        false => Box::new(Ladder::new(stdout, !args.packets)),
-    };
-    let mut page = None;
+    let mut forms = Vec::<(_, &mut dyn Write)>::new();
+    let mut page;
     if let Some(path) = &args.html {
         let is_input =
             path.metadata().is_ok_and(|old| (old.dev(), old.ino()) == (status.dev(), status.ino()));
         ensure!(!is_input, "--html {} would overwrite the capture", path.display());
-        let file =
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
-        let title = name.rsplit('/').next().unwrap_or(&name);
-        page = Some(Html::new(BufWriter::new(file), title)?);
+        page = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        forms.push((Form::Html { title: name.rsplit('/').next().unwrap_or(&name) }, &mut page));
     }
+    let form = match args {
+        Args { json: true, .. } => Form::Json,
+        Args { html: Some(_), .. } => Form::Ladder(Rows::None),
+        Args { packets: true, .. } => Form::Ladder(Rows::Packets),
+        _ => Form::Ladder(Rows::Messages),
+    };
+    let mut stdout = io::stdout().lock();
+    forms.push((form, &mut stdout));
 
-    let mut decoder = Decoder::default();
-    loop {
-        let frame = match reader.next() {
-            Ok(Some(frame)) => frame,
-            Ok(None) => break,
-            Err(error) => {
-                decoder.summary.end_early(&error);
-                break;
-            }
-        };
-        let Some(packet) = decoder.decode(&frame) else { continue };
-        if let Some(page) = &mut page {
-            page.packet(&packet).context("cannot write the page")?;
-        }
-        if args.json || page.is_none() {
-            terminal.packet(&packet)?;
-        }
-        // Someone may be watching a live capture.
-        if !status.is_file() {
-            terminal.flush()?;
-        }
-    }
-    if let Some(page) = &mut page {
-        page.finish(&decoder.summary).context("cannot write the page")?;
-    }
-    terminal.finish(&decoder.summary)?;
-    for warning in decoder.summary.warnings() {
+    for warning in convert(reader, forms, !status.is_file()).context("cannot write the output")? {
         writeln!(io::stderr(), "softrnic: {name}: {warning}")?;
     }
     Ok(ExitCode::SUCCESS)

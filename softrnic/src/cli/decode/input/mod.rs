@@ -81,7 +81,7 @@ enum Format {
     Pcapng(pcapng::Section),
 }
 
-pub(super) struct Reader {
+pub(crate) struct Reader {
     source: Source,
     format: Format,
     frames: u64,
@@ -96,7 +96,7 @@ fn peek(mut input: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
 }
 
 impl Reader {
-    pub(super) fn new(input: impl Read + 'static) -> io::Result<Self> {
+    pub(crate) fn new(input: impl Read + 'static) -> io::Result<Self> {
         let (mut magic, mut input) = peek(Box::new(BufReader::with_capacity(1 << 16, input)))?;
         if magic.starts_with(&GZIP) {
             let unzipped = MultiGzDecoder::new(BufReader::new(input));

@@ -13,17 +13,26 @@ const MARGIN: usize = 20;
 /// The width between the two uprights.
 const SPAN: usize = 58;
 
+/// What gets an arrow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rows {
+    Messages,
+    Packets,
+    /// Only the summary is shown.
+    None,
+}
+
 pub(in crate::cli::decode) struct Ladder<W> {
     out: W,
-    joins_messages: bool,
+    rows: Rows,
     /// The row whose message may go on.
     open: Option<Row>,
     columns: Option<(IpAddr, IpAddr)>,
 }
 
 impl<W: Write> Ladder<W> {
-    pub(in crate::cli::decode) fn new(out: W, joins_messages: bool) -> Self {
-        Self { out, joins_messages, open: None, columns: None }
+    pub(in crate::cli::decode) fn new(out: W, rows: Rows) -> Self {
+        Self { out, rows, open: None, columns: None }
     }
 
     fn close(&mut self) -> io::Result<()> {
@@ -78,12 +87,15 @@ impl<W: Write> Ladder<W> {
 
 impl<W: Write> Output for Ladder<W> {
     fn packet(&mut self, packet: &Packet) -> io::Result<()> {
+        if self.rows == Rows::None {
+            return Ok(());
+        }
         for row in Row::all_of(packet) {
             if !self.open.as_mut().is_some_and(|open| open.join(&row)) {
                 self.close()?;
                 self.open = Some(row);
             }
-            if !(self.joins_messages && self.open.as_ref().is_some_and(Row::is_open)) {
+            if !(self.rows == Rows::Messages && self.open.as_ref().is_some_and(Row::is_open)) {
                 self.close()?;
             }
         }

@@ -10,6 +10,7 @@ use std::io;
 pub(super) use self::html::Html;
 pub(super) use self::json::Json;
 pub(super) use self::ladder::Ladder;
+pub(crate) use self::ladder::Rows;
 use super::packet::Packet;
 use super::summary::Summary;
 
