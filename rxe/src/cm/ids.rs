@@ -109,7 +109,7 @@ impl Identifier {
 }
 
 /// The place of `address` in the GID table.
-pub(super) fn gid_index(host: &dyn Host, address: IpAddr) -> Result<u8> {
+pub(crate) fn gid_index(host: &dyn Host, address: IpAddr) -> Result<u8> {
     let table = &host.status().addresses;
     let index = table.iter().position(|entry| *entry == Some(address.to_canonical()));
     index.and_then(|index| u8::try_from(index).ok()).ok_or_else(|| {

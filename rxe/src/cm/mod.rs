@@ -15,5 +15,5 @@ mod roce;
 
 pub(crate) use calls::check_private_data;
 pub(crate) use connector::Connector;
-pub(crate) use ids::{Identifier, Identifiers, Phase, Unwanted, failure};
+pub(crate) use ids::{Identifier, Identifiers, Phase, Unwanted, failure, gid_index};
 pub(crate) use roce::{Connections, Roce};

@@ -9,6 +9,7 @@ use softrnic_verbs::{Error, Result};
 use softrnic_wire::mad::{Mad, class, method};
 
 use super::{AgentEvent, Outgoing, Patience, Received, Registration, steering};
+use crate::cm::gid_index;
 
 /// How many events may wait at an agent before further requests for it are dropped.
 const MAX_WAITING: usize = 1024;
@@ -188,6 +189,16 @@ impl Layer {
             return Err(Error::invalid(format!("{to} is not the address of one port")));
         }
         Ok(Outgoing::new(host.source_for(to)?, to, mad.clone()))
+    }
+
+    pub(crate) fn respond(&mut self, host: &dyn Host, request: &Received, mad: &Mad) -> Result<()> {
+        check_class(mad.class)?;
+        gid_index(host, request.destination)?;
+        if request.source.is_ipv4() != request.destination.is_ipv4() {
+            return Err(Error::invalid("the request's addresses are not of one family"));
+        }
+        self.send(Outgoing::answer(request, mad.clone()));
+        Ok(())
     }
 
     fn wait(&mut self, token: u64, pending: Pending) {

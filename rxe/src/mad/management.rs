@@ -71,9 +71,7 @@ impl Management {
         received: Received,
         shared: bool,
     ) {
-        if self.layer.outbox.len() >= MAX_OUTBOX
-            || shared && !self.is_concerned(host, &received.mad)
-        {
+        if self.is_overloaded() || shared && !self.is_concerned(host, &received.mad) {
             return;
         }
         let answer = match process_mad(host, &received.mad) {
@@ -135,9 +133,7 @@ impl Management {
         self.layer.outbox.pop_front();
     }
 
-    /// Ends every connection because the process is ending.
-    pub(crate) fn exit(&mut self, now: Time, host: &mut dyn Host) {
-        let (ids, mut roce) = self.roce(now, host);
-        roce.abandon_all(ids);
+    pub(crate) fn is_overloaded(&self) -> bool {
+        self.layer.outbox.len() >= MAX_OUTBOX
     }
 }

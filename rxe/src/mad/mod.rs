@@ -6,6 +6,7 @@
 mod hook;
 mod layer;
 mod management;
+
 pub(crate) mod steering;
 mod traps;
 mod types;

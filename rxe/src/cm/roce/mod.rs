@@ -80,15 +80,25 @@ impl Roce<'_> {
         }
     }
 
-    /// Says farewell to every peer, twice because nobody will be there to repeat it.
-    pub(crate) fn abandon_all(&mut self, ids: &mut Identifiers) {
+    /// Says farewell to the peers, twice because nobody will be there to repeat it. With
+    /// `spare_open`, only to those whose connection is ending already.
+    pub(crate) fn abandon_all(&mut self, ids: &mut Identifiers, spare_open: bool) {
         for local_id in self.table.local_ids() {
             self.with(local_id, |roce, connection| {
-                if let Some(farewell) = connection.farewell(&[]) {
-                    roce.layer.send(farewell.clone());
-                    roce.layer.send(farewell);
-                }
+                let state = connection.state;
+                let is_ending =
+                    matches!(state, State::DisconnectSent | State::DisconnectReceived { .. });
+                let Some(farewell) = connection.farewell(&[]).filter(|_| is_ending || !spare_open)
+                else {
+                    return;
+                };
+                roce.layer.send(farewell.clone());
+                roce.layer.send(farewell);
                 roce.enter(ids, connection, State::Closed);
+                // A later exit handler may wait for this.
+                if matches!(state, State::Established | State::DisconnectSent) {
+                    connection.report(ids, |id| CmEvent::new(CmEventKind::Disconnected, id));
+                }
             });
         }
     }

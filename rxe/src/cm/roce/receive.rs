@@ -153,9 +153,8 @@ impl Roce<'_> {
         match connection.state {
             State::RequestSent if rej.reason == reason::INVALID_MTU => {
                 // Another transaction is an earlier try, with a larger MTU.
-                if received.mad.transaction == connection.transaction
-                    && !self.lower_mtu(ids, connection, rej)
-                {
+                let is_current = received.mad.transaction == connection.transaction;
+                if is_current && !self.lower_mtu(ids, connection, rej) {
                     self.rejected(ids, connection, rej);
                 }
             }

@@ -1,0 +1,159 @@
+//! What a process's peers must be told if it is killed, kept where its parent can read it.
+//!
+//! The process writes each connection's last message into a slot of a memory file. It has sent
+//! that file to `softrnic run` over a socket, which closes however the process ends.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+
+use bytemuck::{Pod, Zeroable};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
+};
+use softrnic_netdev::Claim;
+use softrnic_wire::Gid;
+use softrnic_wire::mad::{MAD_LEN, Mad};
+
+use crate::Device;
+use crate::mad::Outgoing;
+
+/// The variable in which `softrnic run` names its abstract socket.
+pub const EXECUTOR_VARIABLE: &str = "SOFTRNIC_INTERNAL_EXECUTOR";
+
+/// All zero while it is free.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Slot {
+    source: [u8; 16],
+    destination: [u8; 16],
+    /// The port space and port, if the message is for a listener.
+    listener: [u16; 2],
+    mad: [u8; MAD_LEN],
+}
+
+impl Slot {
+    fn new(packet: &Outgoing) -> Self {
+        Self {
+            source: Gid::from(packet.source).0,
+            destination: Gid::from(packet.to.address).0,
+            listener: match packet.to.owner {
+                Claim::Listener { space, port } => [space, port],
+                _ => [0; 2],
+            },
+            mad: packet.mad.to_bytes(),
+        }
+    }
+
+    fn packet(&self) -> Option<Outgoing> {
+        let mad = Some(Mad::from_bytes(&self.mad)).filter(|mad| mad.base_version != 0)?;
+        let mut packet = Outgoing::new(Gid(self.source).ip(), Gid(self.destination).ip(), mad);
+        let [space, port] = self.listener;
+        if space != 0 {
+            packet.to.owner = Claim::Listener { space, port };
+        }
+        Some(packet)
+    }
+}
+
+/// The writing side.
+pub(crate) struct Testator {
+    device: String,
+    /// Until the first connection, when it is called.
+    executor: Option<SocketAddr>,
+    deposited: Option<(UnixStream, File)>,
+    /// By communication ID.
+    slots: BTreeMap<u32, usize>,
+    free: Vec<usize>,
+}
+
+/// Hands a new memory file to the executor.
+fn deposit(executor: &SocketAddr, device: &str) -> io::Result<(UnixStream, File)> {
+    let socket = UnixStream::connect_addr(executor)?;
+    let file = File::from(memfd_create("softrnic-will", MemfdFlags::CLOEXEC)?);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    sendmsg(&socket, &[IoSlice::new(device.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    Ok((socket, file))
+}
+
+impl Testator {
+    /// `None` unless `softrnic run` watches over this process.
+    pub(crate) fn new(device: &str) -> Option<Self> {
+        let executor = SocketAddr::from_abstract_name(std::env::var(EXECUTOR_VARIABLE).ok()?).ok();
+        let (slots, free) = Default::default();
+        Some(Self { device: device.into(), executor, deposited: None, slots, free })
+    }
+
+    /// Whether somebody still waits to read the will. The executor never writes, it only closes.
+    pub(crate) fn has_executor(&self) -> bool {
+        self.deposited.as_ref().is_some_and(|(socket, _)| {
+            recv(socket, &mut [0], RecvFlags::DONTWAIT) == Err(rustix::io::Errno::AGAIN)
+        })
+    }
+
+    pub(crate) fn record(&mut self, connection: u32, farewell: Option<&Outgoing>) {
+        if let Some(executor) = self.executor.take() {
+            self.deposited = deposit(&executor, &self.device).ok();
+        }
+        let Some((_, file)) = &self.deposited else { return };
+        let index = match (self.slots.remove(&connection), farewell) {
+            (None, None) => return,
+            (Some(index), _) => index,
+            (None, Some(_)) => self.free.pop().unwrap_or(self.slots.len()),
+        };
+        match farewell {
+            Some(_) => _ = self.slots.insert(connection, index),
+            None => self.free.push(index),
+        }
+        let slot = farewell.map_or(Slot::zeroed(), Slot::new);
+        // Without the record the peer is left to its timeouts, as it is without `softrnic run`.
+        let _ = file.write_all_at(bytemuck::bytes_of(&slot), (index * size_of::<Slot>()) as u64);
+    }
+}
+
+/// What a process that has ended left unsaid on one device.
+pub struct Will {
+    pub device: String,
+    farewells: Vec<Outgoing>,
+}
+
+impl Will {
+    /// Sends the messages from `device`: twice, because nobody will be there to repeat them.
+    pub fn execute(self, device: &Device) {
+        for farewell in self.farewells.iter().chain(&self.farewells) {
+            device.driver.with(|engine| engine.qp1.management.layer.send(farewell.clone()));
+        }
+    }
+
+    /// Reads from a socket that the process has closed. `None` if nothing is left to say.
+    pub fn read(socket: &UnixStream) -> io::Result<Option<Self>> {
+        let mut name = [0; 256];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let len = recvmsg(socket, &mut [IoSliceMut::new(&mut name)], &mut control, flags)?.bytes;
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next().map(File::from),
+            _ => None,
+        });
+        let Some(file) = file else { return Ok(None) };
+        let count = file.metadata()?.len() / size_of::<Slot>() as u64;
+        let (mut reader, mut slot, mut farewells) =
+            (BufReader::new(file), Slot::zeroed(), Vec::new());
+        for _ in 0..count {
+            reader.read_exact(bytemuck::bytes_of_mut(&mut slot))?;
+            farewells.extend(slot.packet());
+        }
+        let device = String::from_utf8_lossy(&name[..len]).into_owned();
+        Ok((!farewells.is_empty()).then_some(Self { device, farewells }))
+    }
+}
