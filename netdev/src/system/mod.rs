@@ -19,6 +19,7 @@ use std::time::Duration;
 use link::SystemLink;
 use poller::Pollers;
 use port::Port;
+pub use same_host::fuzz::fuzz_same_host;
 use wire::{Cargo, KernelWire, RawWire};
 
 use crate::Link;

@@ -59,7 +59,7 @@ impl Inbox {
         unix::callers(listener).for_each(|caller| self.hear(caller, outbox, pollers));
     }
 
-    fn hear(&mut self, caller: OwnedFd, outbox: &mut Outbox, pollers: &Pollers) {
+    pub(super) fn hear(&mut self, caller: OwnedFd, outbox: &mut Outbox, pollers: &Pollers) {
         let mut buffer = [0; 1 + MAX_PACKET];
         let is_taken = match unix::receive(&caller, &mut buffer) {
             Ok(Some((len, fds))) => match (&buffer[..len], &fds[..]) {

@@ -7,6 +7,7 @@
 //! Ports and the manager change hands often and get few packets. Each of those travels as a
 //! letter: the only message of a connection of its own.
 
+pub(super) mod fuzz;
 mod inbox;
 mod outbox;
 mod ring;

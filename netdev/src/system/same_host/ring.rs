@@ -96,6 +96,11 @@ impl Writer {
         self.memory.long(WRITTEN).store(self.written, Release);
     }
 
+    /// Overwrites the start of one of the cache lines, which is where every field is.
+    pub(super) fn scribble(&self, line: usize, value: u64) {
+        self.memory.long(line * RECORD_ALIGN % self.memory.len()).store(value, Relaxed);
+    }
+
     /// Whether the reader must be woken for what was committed. True once for each sleep.
     pub(super) fn take_watcher(&self) -> bool {
         // With the fence in `watch`: either the reader sees the packets or this sees the flag.
@@ -237,26 +242,6 @@ mod tests {
                     assert_eq!(expected.pop_front(), Some((packet.to_vec(), tag)));
                 });
                 prop_assert_eq!(count, Ok(due));
-            }
-        }
-
-        #[test]
-        fn scribbling_never_takes_either_end_out_of_the_ring(
-            steps in prop::collection::vec((
-                prop_oneof![Just(WRITTEN), Just(READ), (0..1024usize).prop_map(|n| RECORDS + n * 64)],
-                prop_oneof![any::<u64>(), 0..200_000u64, Just(WRAP)],
-                0..=MAX_PACKET,
-            ), 0..200),
-        ) {
-            let (mut writer, mut reader) = ring();
-            for (offset, value, len) in steps {
-                if writer.has_room(len) {
-                    prop_assert_eq!(writer.slot(len).len(), len);
-                    writer.commit(len, 0);
-                }
-                writer.memory.long(offset).store(value, Relaxed);
-                let count = reader.read(2, |packet, _| assert!(packet.len() <= MAX_PACKET));
-                prop_assert!(count.unwrap_or(0) <= 2);
             }
         }
     }

@@ -24,7 +24,11 @@ impl Scope {
             Claim::Block(block) => format!("block/{block}"),
             Claim::Port { space, port } => format!("{}/port/{space}/{port}", self.0),
             // `softrnic pair` looks for this name.
-            other => format!("{}/{other:?}", self.0).replace("Listener", "listen/"),
+            Claim::Listener { space, port } => format!("{}/listen/{space}/{port}", self.0),
+            Claim::Method { class, version, method } => {
+                format!("{}/method/{class}/{version}/{method}", self.0)
+            }
+            Claim::Manager => format!("{}/manager", self.0),
         }
     }
 }
