@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use softrnic_rxe::Config;
 
-use crate::{Check, Device, Error, LinkKind, Result, Transport};
+use crate::{Check, Device, Error, LinkKind, Nic, Result, Transport};
 
 /// Opens the device called `name`.
 ///
@@ -18,7 +18,16 @@ pub fn open(name: &str) -> Result<Device> {
     if name.starts_with("softrnic") {
         return Builder::from_env()?.name(name).open();
     }
-    Err(Error::new(libc::ENODEV, format!("no device is called {name:?}")))
+    softrnic_verbs::hardware::open(name).map(Device::new).map_err(|error| {
+        let message = format!("cannot open {name:?}: {error}. \"softrnic0\" needs no hardware");
+        Error::new(error.errno(), message)
+    })
+}
+
+/// The names of the system's devices, which [`open`] takes. Fails with `ENOSYS` if libibverbs is
+/// not installed.
+pub fn hardware_devices() -> Result<Vec<String>> {
+    softrnic_verbs::hardware::device_names()
 }
 
 /// The settings of a software device: one method for each option of the `softrnic` command.
@@ -31,7 +40,7 @@ pub fn open(name: &str) -> Result<Device> {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
-    config: Config,
+    pub(crate) config: Config,
 }
 
 impl Builder {
@@ -112,9 +121,14 @@ impl Builder {
     }
 
     /// Starts a device. Devices of one user on one host reach each other, across processes too.
-    pub fn open(&self) -> Result<Device> {
+    pub fn start(&self) -> Result<Nic> {
         self.config.validate()?;
-        Ok(Device::new(softrnic_rxe::Device::open(&self.config)?.context()?))
+        Ok(Nic { running: softrnic_rxe::Device::open(&self.config)?, fabric: None })
+    }
+
+    /// Starts a device and opens it.
+    pub fn open(&self) -> Result<Device> {
+        self.start()?.open()
     }
 }
 

@@ -21,8 +21,14 @@
 //! Objects are shared handles, destroyed when their last clone and user are gone.
 
 mod builder;
+pub mod conformance;
+mod fabric;
+mod nic;
 
-pub use builder::{Builder, open};
+pub use builder::{Builder, hardware_devices, open};
+pub use fabric::{Fabric, Host};
+pub use nic::Nic;
+pub use softrnic_rxe::Counters;
 pub use softrnic_rxe::config::{Check, LinkKind};
 pub use softrnic_verbs::safe::{
     AddressHandle, CompletionChannel, CompletionQueue, ConnectRequest, Device, DeviceMemory,

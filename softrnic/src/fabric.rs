@@ -1,0 +1,103 @@
+//! A simulated network with virtual time.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use softrnic_rxe::sim;
+
+use crate::{Builder, Device, Nic, Result};
+
+/// Simulated hosts, on which a run with one seed and one thread repeats exactly. Clones share it.
+///
+/// Packets move and timers fire only while the fabric runs, which every wait of its devices does.
+///
+/// ```
+/// use softrnic::{Builder, Fabric, QpOptions, Request};
+///
+/// let fabric = Fabric::new(7);
+/// let lossy = Builder::new().fault("drop=10%");
+/// let end = || fabric.add_host().open(&lossy)?.alloc_pd()?.create_qp(&QpOptions::default());
+/// let (a, b) = (end()?, end()?);
+/// a.pair_with(&b)?;
+///
+/// let target = b.pd().region(100_000)?;
+/// a.run(Request::write(&a.pd().region_from(&[5; 100_000])?, target.remote(0)))?;
+/// assert_eq!(target.to_vec()?, [5; 100_000]);
+/// # Ok::<(), softrnic::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Fabric(sim::Fabric);
+
+impl Fabric {
+    /// An empty fabric, whose keys and faults all follow from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self(sim::Fabric::new(seed))
+    }
+
+    /// Adds a host with a link MTU of 9000. The first is 10.77.0.1 and fd77::1.
+    pub fn add_host(&self) -> Host {
+        Host { fabric: self.clone(), host: self.0.add_host() }
+    }
+
+    /// How much virtual time has passed.
+    pub fn now(&self) -> Duration {
+        self.0.now()
+    }
+
+    /// Lets `span` of virtual time pass.
+    pub fn run_for(&self, span: Duration) {
+        self.0.run_for(span);
+    }
+
+    /// Moves on to the next moment at which something happens. False if nothing ever will.
+    pub fn step(&self) -> bool {
+        self.0.step()
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fabric").field("now", &self.now()).finish_non_exhaustive()
+    }
+}
+
+/// One host of a [`Fabric`].
+#[derive(Clone, Debug)]
+pub struct Host {
+    fabric: Fabric,
+    host: sim::SimulatedHost,
+}
+
+impl Host {
+    /// Its address at GID index 1.
+    pub fn ipv4(&self) -> Ipv4Addr {
+        self.host.ipv4
+    }
+
+    /// Its address at GID index 2.
+    pub fn ipv6(&self) -> Ipv6Addr {
+        self.host.ipv6
+    }
+
+    /// Starts a device. Several on one host are like processes that share a device.
+    pub fn start(&self, builder: &Builder) -> Result<Nic> {
+        let running = self.fabric.0.open(self.host, &builder.config)?;
+        Ok(Nic { running, fabric: Some(self.fabric.clone()) })
+    }
+
+    /// Starts a device and opens it.
+    pub fn open(&self, builder: &Builder) -> Result<Device> {
+        Ok(self.start(builder)?.open()?.with_address(self.ipv4().into()))
+    }
+
+    /// Plugs its cable in or pulls it.
+    pub fn set_port_up(&self, up: bool) {
+        self.fabric.0.set_port_up(self.host, up);
+    }
+
+    /// Delivers an IP packet of any contents to its devices.
+    pub fn inject(&self, packet: &[u8]) {
+        self.fabric.0.inject(self.host, packet);
+    }
+}

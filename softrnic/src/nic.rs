@@ -1,0 +1,34 @@
+//! What a software device offers beyond the verbs.
+
+use std::fmt;
+
+use crate::{Counters, Device, Fabric, Result};
+
+/// A running software device. Clones share it; it stops when they and its [`Device`]s are gone.
+#[derive(Clone)]
+pub struct Nic {
+    pub(crate) running: softrnic_rxe::Device,
+    pub(crate) fabric: Option<Fabric>,
+}
+
+impl Nic {
+    /// Opens it for verbs. Each call gives a context of its own, as `ibv_open_device` does.
+    pub fn open(&self) -> Result<Device> {
+        let device = Device::new(self.running.context()?);
+        Ok(match self.fabric.clone() {
+            Some(fabric) => device.with_virtual_time(move |span| fabric.run_for(span)),
+            None => device,
+        })
+    }
+
+    /// What it has seen so far.
+    pub fn counters(&self) -> Counters {
+        self.running.counters()
+    }
+}
+
+impl fmt::Debug for Nic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nic").field("fabric", &self.fabric).finish_non_exhaustive()
+    }
+}
