@@ -1,6 +1,8 @@
 //! The command line: one module for each subcommand, with its `Args` and its `main`.
 
+mod conformance;
 mod decode;
+mod demo;
 mod manual;
 mod options;
 mod pair;
@@ -24,12 +26,16 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Have two devices talk, with checked data; needs nothing else
+    Demo(Box<demo::Args>),
     /// Run a program, which sees the device softrnic0, as do its children
     Run(Box<run::Args>),
     /// Run a server and a client on two hosts joined by a veth pair, 10.77.0.1 and 10.77.0.2
     Pair(Box<pair::Args>),
     /// Show a capture as a readable conversation
     Decode(decode::Args),
+    /// Test a software device, or your own NIC, against what verbs should do
+    Conformance(Box<conformance::Args>),
     #[command(hide = true)]
     Keep(pair::keeper::Args),
     /// Print a shell's completion script
@@ -43,9 +49,11 @@ const TROUBLE: u8 = 2;
 
 pub(crate) fn main() -> ExitCode {
     let outcome = match CommandLine::parse().command {
+        Command::Demo(args) => demo::main(*args),
         Command::Run(args) => run::main(*args),
         Command::Pair(args) => pair::main(*args),
         Command::Decode(args) => decode::main(args),
+        Command::Conformance(args) => conformance::main(*args),
         Command::Keep(args) => pair::keeper::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Manual(args) => manual::pages(args),
