@@ -88,11 +88,6 @@ impl Network {
     pub fn inject(&self, host: HostId, now: Time, packet: &[u8]) {
         self.switch().deliver(now, packet, true, |_, process| process.host == host.0);
     }
-
-    /// When the next packet reaches any process.
-    pub fn next_arrival(&self) -> Option<Time> {
-        self.switch().processes.values().filter_map(Process::next_arrival).min()
-    }
 }
 
 impl Process {

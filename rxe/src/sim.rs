@@ -88,6 +88,12 @@ impl Fabric {
         Ok(Device::simulated(driver))
     }
 
+    /// A link on `host` with no device behind it.
+    #[cfg(test)]
+    pub(crate) fn tap(&self, host: SimulatedHost) -> softrnic_netdev::memory::MemoryLink {
+        self.network.attach(host.id)
+    }
+
     /// Plugs a host's cable in or pulls it.
     pub fn set_port_up(&self, host: SimulatedHost, up: bool) {
         self.network.change_port(host.id, |port| port.up = up);
@@ -123,16 +129,9 @@ impl Fabric {
         let mut members = self.members();
         members.drivers.retain(|driver| driver.strong_count() > 0);
         let drivers = || members.drivers.iter().filter_map(Weak::upgrade);
-        let deadline = |driver: Arc<Driver>| {
-            driver.with(|engine| {
-                engine.service();
-                engine.transmit();
-                engine.deadline()
-            })
-        };
-        // Asking one device may make it send to another, so the network has the last word.
-        let next =
-            Time::earliest(drivers().filter_map(deadline).min(), self.network.next_arrival());
+        // This may make one device send to another, so it comes before any is asked its deadline.
+        drivers().for_each(|driver| driver.with(Engine::service));
+        let next = drivers().filter_map(|driver| driver.deadline()).min();
         let Some(next) = next.filter(|&next| next <= end) else { return false };
         self.nanos.fetch_max(next.nanos(), Ordering::Relaxed);
         for driver in drivers() {

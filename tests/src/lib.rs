@@ -1,1 +1,3 @@
 //! What the cross-crate suites share.
+
+pub mod traffic;

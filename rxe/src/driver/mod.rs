@@ -99,6 +99,10 @@ impl Driver {
         self.lock()
     }
 
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.lock().engine.deadline()
+    }
+
     /// Runs `call` on the calling thread, and then sends what it gave rise to.
     pub(crate) fn with<T>(&self, call: impl FnOnce(&mut Engine) -> T) -> T {
         let mut state = self.lock();

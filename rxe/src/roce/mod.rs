@@ -6,6 +6,8 @@ mod inbound;
 mod outbound;
 mod reliable;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 mod unreliable;
 mod window;
 
