@@ -1,0 +1,87 @@
+//! Disconnects the peers of a process that was killed, as a kernel would.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::sockopt;
+use softrnic_rxe::qp1::will::{EXECUTOR_VARIABLE, Will};
+use softrnic_rxe::{Config, Device};
+
+/// A thread that carries out the will of each descendant as it ends. Dropping this waits until
+/// that is done for those that have ended so far.
+pub(crate) struct Executor {
+    socket_name: String,
+    running: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+impl Executor {
+    /// The thread inherits the caller's signal mask and network namespace.
+    pub(crate) fn start(devices: &[Config]) -> io::Result<Self> {
+        let socket_name = format!("softrnic/executor/{:016x}", RandomState::new().hash_one(()));
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
+        listener.set_nonblocking(true)?;
+        let (stopped, stop) = io::pipe()?;
+        let devices = devices.to_vec();
+        let thread = thread::Builder::new().name("executor".into()).spawn(move || {
+            if let Err(error) = attend(&listener, &stopped, &devices) {
+                eprintln!("softrnic: the peers of a killed process will not be told: {error}");
+            }
+        })?;
+        Ok(Self { socket_name, running: Some((stop, thread)) })
+    }
+
+    pub(crate) fn equip(&self, command: &mut Command) {
+        command.env(EXECUTOR_VARIABLE, &self.socket_name);
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn attend(listener: &UnixListener, stopped: &PipeReader, devices: &[Config]) -> io::Result<()> {
+    let mut living: Vec<UnixStream> = Vec::new();
+    loop {
+        let mut watched =
+            vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
+        // A hang-up is reported without being asked for.
+        watched.extend(living.iter().map(|socket| PollFd::new(socket, PollFlags::empty())));
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        let ready: Vec<bool> = watched.iter().map(|entry| !entry.revents().is_empty()).collect();
+        let mut ended = ready[2..].iter();
+        for socket in living.extract_if(.., |_| ended.next() == Some(&true)) {
+            if let Err(error) = execute(&socket, devices) {
+                eprintln!("softrnic: cannot disconnect the peers of a process that ended: {error}");
+            }
+        }
+        match (ready[0], ready[1]) {
+            (_, true) => living.extend(admit(listener)?),
+            (true, false) => return Ok(()),
+            (false, false) => {}
+        }
+    }
+}
+
+/// A will is sent with our privileges, so only our own user may leave one.
+fn admit(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
+    let (socket, _) = listener.accept()?;
+    Ok((sockopt::socket_peercred(&socket)?.uid == rustix::process::geteuid()).then_some(socket))
+}
+
+fn execute(socket: &UnixStream, devices: &[Config]) -> anyhow::Result<()> {
+    let Some(will) = Will::read(socket)? else { return Ok(()) };
+    if let Some(config) = devices.iter().find(|config| config.name == will.device) {
+        will.execute(&Device::open(&Config { faults: Vec::new(), ..config.clone() })?);
+    }
+    Ok(())
+}
