@@ -1,0 +1,8 @@
+//! The tests inside the library's examples.
+
+#![allow(dead_code, reason = "each example has a main")]
+
+#[path = "../../softrnic/examples/lossy_network.rs"]
+mod lossy_network;
+#[path = "../../softrnic/examples/send.rs"]
+mod send;
