@@ -4,6 +4,7 @@ use std::io::Write;
 
 use rustc_hash::FxHashSet;
 use softrnic_verbs::Error;
+use softrnic_verbs::cm::CmEventKind;
 
 use crate::config::Check;
 
@@ -27,6 +28,8 @@ pub(crate) enum Cause {
     BadResponse,
     WrongQkey,
     WrongAddress,
+    /// The connection manager reported a failure.
+    Connection(CmEventKind),
 }
 
 pub(crate) struct Findings {
