@@ -20,6 +20,7 @@ use link::SystemLink;
 use poller::Pollers;
 use port::Port;
 pub use same_host::fuzz::fuzz_same_host;
+pub use shared::unix;
 use wire::{Cargo, KernelWire, RawWire};
 
 use crate::Link;

@@ -6,7 +6,7 @@
 mod board;
 mod claims;
 mod commons;
-pub(super) mod unix;
+pub mod unix;
 
 pub(super) use board::Board;
 pub(super) use claims::{Claims, Scope};

@@ -16,7 +16,7 @@ const BACKLOG: i32 = 4096;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// What came of calling a name.
-pub(crate) enum Call {
+pub enum Call {
     Connected(OwnedFd),
     /// Nobody holds the name.
     Vacant,
@@ -41,7 +41,7 @@ pub(crate) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 /// Takes `name`, or gives `None` if it is held.
-pub(crate) fn listen(name: &str) -> io::Result<Option<OwnedFd>> {
+pub fn listen(name: &str) -> io::Result<Option<OwnedFd>> {
     let listener = socket()?;
     match net::bind(&listener, &address(name)?) {
         Err(Errno::ADDRINUSE) => return Ok(None),
@@ -52,7 +52,7 @@ pub(crate) fn listen(name: &str) -> io::Result<Option<OwnedFd>> {
 }
 
 /// Connects without waiting for the holder: what is sent stays queued, even if the caller exits.
-pub(crate) fn call(name: &str) -> Call {
+pub fn call(name: &str) -> Call {
     match socket().and_then(|socket| net::connect(&socket, &address(name)?).map(|()| socket)) {
         Ok(socket) if is_same_user(&socket) => Call::Connected(socket),
         Err(Errno::CONNREFUSED) => Call::Vacant,
@@ -61,12 +61,12 @@ pub(crate) fn call(name: &str) -> Call {
 }
 
 /// The waiting callers, less those of other users.
-pub(crate) fn callers(listener: &OwnedFd) -> impl Iterator<Item = OwnedFd> {
+pub fn callers(listener: &OwnedFd) -> impl Iterator<Item = OwnedFd> {
     std::iter::from_fn(move || net::accept_with(listener, FLAGS).ok()).filter(is_same_user)
 }
 
 /// Sends one message, which must not be empty.
-pub(crate) fn send(socket: &OwnedFd, parts: &[IoSlice], fds: &[BorrowedFd]) -> io::Result<()> {
+pub fn send(socket: &OwnedFd, parts: &[IoSlice], fds: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
@@ -79,10 +79,7 @@ pub(crate) fn send(socket: &OwnedFd, parts: &[IoSlice], fds: &[BorrowedFd]) -> i
 /// The length and the descriptors of the next message, or `None` if there is none yet.
 ///
 /// Fails if the peer is gone, and with `InvalidData` if the message did not arrive whole.
-pub(crate) fn receive(
-    socket: impl AsFd,
-    buffer: &mut [u8],
-) -> io::Result<Option<(usize, Vec<OwnedFd>)>> {
+pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<Option<(usize, Vec<OwnedFd>)>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let parts = &mut [IoSliceMut::new(buffer)];
