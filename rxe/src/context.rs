@@ -83,7 +83,10 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.device.driver.with(|engine| engine.core.close_context(self.id, engine.link.host()));
+        self.device.driver.with(|engine| {
+            engine.close_event_channels(self.id);
+            engine.core.close_context(self.id, engine.link.host());
+        });
     }
 }
 
@@ -311,6 +314,10 @@ impl Verbs for Context {
             let srq = core.shared.srqs.get_mut(self.id, srq.0);
             srq.map_err(|error| PostError::new(0, error))?.queue.post(requests)
         })
+    }
+
+    fn connection_manager(&self) -> Result<&dyn cm::ConnectionManager> {
+        Ok(self)
     }
 
     fn attach_multicast(&self, qp: Qpn, group: Gid) -> Result<()> {

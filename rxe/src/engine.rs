@@ -12,6 +12,7 @@ use crate::Config;
 use crate::check::Findings;
 use crate::core::Core;
 use crate::profile::Profile;
+use crate::qp1::Qp1;
 
 /// Packets handled before their acknowledgements leave and their completions can be polled.
 const RECEIVE_BATCH: usize = 32;
@@ -19,6 +20,7 @@ const RECEIVE_BATCH: usize = 32;
 pub(crate) struct Engine {
     pub(crate) core: Core,
     pub(crate) link: Box<dyn Link>,
+    pub(crate) qp1: Qp1,
 }
 
 impl Engine {
@@ -39,7 +41,8 @@ impl Engine {
         let mut link = fault::wrap(link, &rules, fault_seed, capture);
         let (profile, port) = (Arc::new(Profile::default()), link.host().status().clone());
         let core = Core::new(profile, config.transport, port, Findings::new(config.check), random);
-        Ok(Self { core, link })
+        let qp1 = Qp1::new(config, &core.shared, &mut *link, random);
+        Ok(Self { core, link, qp1 })
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -48,7 +51,7 @@ impl Engine {
 
     /// Handles the packets that have come and the timers that are due. True if packets came.
     pub(crate) fn receive(&mut self) -> bool {
-        let Self { core, link } = self;
+        let Self { core, link, .. } = self;
         let errors = |core: &Core| core.shared.counters.malformed + core.shared.counters.bad_icrc;
         let errors_before = errors(core);
         let count = link
@@ -57,6 +60,7 @@ impl Engine {
             link.host().count_receive_errors(errors(core) - errors_before);
         }
         core.run_timers();
+        self.receive_mads();
         count > 0
     }
 
@@ -66,6 +70,7 @@ impl Engine {
         self.core.fail_overrun_qps();
         self.core.transmit_packets(&mut *self.link);
         self.core.fail_overrun_qps();
+        self.transmit_mads();
         self.link.flush(self.core.shared.now);
         self.core.shared.findings.publish();
     }
@@ -74,19 +79,22 @@ impl Engine {
     pub(crate) fn service(&mut self) {
         if self.link.service(self.now()) {
             self.core.shared.update_port(self.link.host().status().clone());
+            self.manage_port_change();
         }
     }
 
     /// When the engine next needs driving although no packet comes.
     pub(crate) fn deadline(&self) -> Option<Time> {
-        Time::earliest(self.core.deadline(), self.link.deadline())
+        let timers = Time::earliest(self.core.deadline(), self.qp1.deadline());
+        Time::earliest(timers, self.link.deadline())
     }
 
     /// One step of stopping. True while more steps would still deliver something.
     pub(crate) fn wind_down(&mut self) -> bool {
+        self.end_connections();
         self.transmit();
         self.link.drain(self.now());
         let shared = &self.core.shared;
-        !shared.ready.is_empty() || shared.roce.is_congested()
+        !shared.ready.is_empty() || shared.roce.is_congested() || self.qp1.is_congested()
     }
 }

@@ -17,6 +17,7 @@ pub mod mad;
 mod memory;
 pub mod profile;
 mod qp;
+pub mod qp1;
 mod queues;
 mod roce;
 pub mod sim;

@@ -30,6 +30,7 @@ use crate::check::Findings;
 use crate::memory::{DeviceMemory, Keys};
 use crate::profile::Profile;
 use crate::qp::{QpNumbers, QueuePair};
+use crate::qp1::Arrived;
 use crate::queues::{Channel, Cq, Srq};
 use crate::roce;
 
@@ -68,6 +69,7 @@ pub(crate) struct Shared {
     pub(crate) roce: roce::Scheduler,
     /// When the program last did or received something that it will not poll for.
     pub(crate) last_unpolled: Option<Time>,
+    pub(crate) for_management: Vec<Arrived>,
     pub(crate) counters: Counters,
     pub(crate) findings: Findings,
 }
@@ -98,6 +100,7 @@ impl Core {
             ready: VecDeque::new(),
             roce: roce::Scheduler::default(),
             last_unpolled: None,
+            for_management: Vec::new(),
             counters: Counters::default(),
             findings,
             profile,

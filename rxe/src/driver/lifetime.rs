@@ -75,6 +75,7 @@ extern "C" fn after_fork_in_child() {
         driver.is_inherited.store(true, Ordering::Relaxed);
         driver.blocked.store(0, Ordering::Relaxed);
         state.pacing = None;
+        state.engine.qp1.after_fork();
         let network = Network::default();
         let host = network.add_host(state.engine.core.shared.port.clone());
         state.engine.link = Box::new(network.attach(host));

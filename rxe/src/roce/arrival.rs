@@ -9,6 +9,7 @@ use softrnic_wire::roce::{DEFAULT_PKEY, Headers, Service};
 use super::datagrams;
 use crate::core::{Core, Shared};
 use crate::qp::{QueuePair, Transport};
+use crate::qp1::Arrived;
 
 /// A P_Key's top bit says whether its holder is a full member; ours is, so any peer may be either.
 const PARTITION: u16 = 0x7fff;
@@ -38,6 +39,9 @@ impl Core {
             return;
         }
         let (destination, dest_qp) = (packet.envelope.destination, headers.bth.dest_qp);
+        if dest_qp == Qpn::MANAGEMENT && shared.has_address(destination) {
+            return shared.admit_mad(&packet.envelope, &headers, data, arrival.shared);
+        }
         let receivers = match self.groups.get(&destination) {
             Some(members) if dest_qp == Qpn::MULTICAST => members.as_slice(),
             _ if shared.has_address(destination) => &[dest_qp],
@@ -67,10 +71,13 @@ impl QueuePair {
             (path.destination, path.source) == (envelope.source, envelope.destination)
         });
         if is_from_peer
-            && qp.state == QpState::Rtr
+            && matches!(qp.state, QpState::Rtr | QpState::Rts)
             && !std::mem::replace(&mut qp.settings.has_heard_peer, true)
         {
-            shared.raise(qp.owner, EventKind::CommunicationEstablished, Subject::Qp(qp.qpn));
+            shared.for_management.push(Arrived::FirstPacket(qp.qpn));
+            if qp.state == QpState::Rtr {
+                shared.raise(qp.owner, EventKind::CommunicationEstablished, Subject::Qp(qp.qpn));
+            }
         }
         let is_open = qp.can_receive();
         match (&mut self.transport, headers.bth.opcode.service()) {

@@ -12,6 +12,7 @@ mod unreliable;
 mod window;
 
 pub(crate) use datagrams::Datagrams;
+pub(crate) use outbound::Flow;
 pub(crate) use reliable::Reliable;
 pub(crate) use scheduler::Scheduler;
 pub(crate) use unreliable::Unreliable;

@@ -46,6 +46,11 @@ impl Flow {
         Self { envelope, owner: Claim::block_of(dest_qpn), dest_qpn }
     }
 
+    /// The same flow, for the process on this host that holds `owner`.
+    pub(crate) fn for_owner(self, owner: Claim) -> Self {
+        Self { owner, ..self }
+    }
+
     /// The flow to a connected QP's peer.
     pub(super) fn of(qp: &Qp) -> Option<Self> {
         qp.settings.path.map(|path| Self::new(path, qp.qpn, qp.settings.dest_qpn))
