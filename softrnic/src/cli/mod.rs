@@ -3,6 +3,7 @@
 mod conformance;
 mod decode;
 mod demo;
+mod doctor;
 mod manual;
 mod options;
 mod pair;
@@ -38,6 +39,8 @@ enum Command {
     Conformance(Box<conformance::Args>),
     #[command(hide = true)]
     Keep(pair::keeper::Args),
+    /// Try what works on this machine, and say how to get the rest
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Write the manual pages into a directory
@@ -55,6 +58,7 @@ pub(crate) fn main() -> ExitCode {
         Command::Decode(args) => decode::main(args),
         Command::Conformance(args) => conformance::main(*args),
         Command::Keep(args) => pair::keeper::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Completions(args) => manual::completions(args),
         Command::Manual(args) => manual::pages(args),
     };

@@ -40,7 +40,8 @@ impl Drop for Prepared {
     }
 }
 
-fn check(device: &Config) -> Result<()> {
+/// Refuses a device that could not be opened, and changes nothing.
+pub(crate) fn check(device: &Config) -> Result<()> {
     let carrier = match (device.transport, &device.netdev, device.link) {
         (Transport::Iwarp, Some(_), LinkKind::Raw) => Carrier::OwnTcp,
         (Transport::Iwarp, ..) => Carrier::KernelTcp,
