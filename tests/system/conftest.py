@@ -1,7 +1,10 @@
+import os
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
-from harness import Host, veth_pair
+from harness import ROOT, Host, veth_pair
 from harness.host import become_root
 
 become_root()
@@ -19,3 +22,14 @@ def hosts() -> Iterator[tuple[Host, Host]]:
     """The hosts SERVER and CLIENT on a veth pair with MTU 1500."""
     with veth_pair() as both:
         yield both
+
+
+@pytest.fixture
+def newcomer(host: Host) -> Host:
+    """The user nobody, on a host from which the checkout, its builds and Rust have gone."""
+    defaults = {"CARGO_TARGET_DIR": ROOT / "target", "CARGO_HOME": Path.home() / ".cargo"}
+    for directory in [*(ROOT / os.environ.get(name, default) for name, default in defaults.items()), ROOT]:
+        if directory.is_dir():
+            host.run(f"mount -t tmpfs empty {shlex.quote(str(directory))}")
+    assert host.run(f"ls -A {shlex.quote(str(ROOT))}").stdout == ""
+    return host.nobody
