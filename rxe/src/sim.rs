@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use softrnic_netdev::memory::{HostId, Network};
+use softrnic_netdev::memory::{HostId, MemoryLink, Network};
 use softrnic_netdev::{PortStatus, Time};
 use softrnic_verbs::Result;
 
@@ -88,9 +88,8 @@ impl Fabric {
         Ok(Device::simulated(driver))
     }
 
-    /// A link on `host` with no device behind it.
-    #[cfg(test)]
-    pub(crate) fn tap(&self, host: SimulatedHost) -> softrnic_netdev::memory::MemoryLink {
+    /// A link on `host` with no device behind it, for playing a peer by hand.
+    pub fn attach(&self, host: SimulatedHost) -> MemoryLink {
         self.network.attach(host.id)
     }
 

@@ -65,7 +65,7 @@ impl Rig {
         let hosts = [fabric.add_host(), fabric.add_host()];
         let device =
             fabric.open(hosts[0], &Config { check: Check::Off, ..Config::default() }).unwrap();
-        let mut peer = fabric.tap(hosts[1]);
+        let mut peer = fabric.attach(hosts[1]);
         peer.claim(Claim::block_of(PEER_QPN)).unwrap();
         let pd = safe::Device::new(device.context().unwrap()).alloc_pd().unwrap();
         let qp = pd.create_qp(&options.psn(FIRST_PSN)).unwrap();
