@@ -25,8 +25,14 @@ pub(crate) trait Connector {
     }
 
     /// Reserves an address whose port is claimed already, and not 0. If the program asked for any
-    /// port, `EADDRINUSE` leads to a try with another.
-    fn bind(&mut self, _id: CmId, _settings: &Identifier, _address: SocketAddr) -> Result<()> {
+    /// port, so that this one `is_picked`, `EADDRINUSE` leads to a try with another.
+    fn bind(
+        &mut self,
+        _id: CmId,
+        _settings: &Identifier,
+        _address: SocketAddr,
+        _is_picked: bool,
+    ) -> Result<()> {
         Ok(())
     }
 

@@ -3,9 +3,6 @@
 //! [`Identifiers`] holds what every transport shares: channels, events, addresses, ports and
 //! backlogs. What goes over the network is left to a [`Connector`].
 
-// The engine does not call this yet.
-#![allow(dead_code, unused_imports)]
-
 mod calls;
 mod connector;
 mod events;

@@ -101,13 +101,13 @@ impl Identifiers {
         let space = identifier.space;
         if address.port() != 0 {
             self.check_sharing(id, address, identifier.reuse_address)?;
-            return self.take_port(transport, id, address);
+            return self.take_port(transport, id, address, false);
         }
         let first = self.ports.random.random_range(EPHEMERAL);
         for port in (first..=*EPHEMERAL.end()).chain(*EPHEMERAL.start()..first) {
             address.set_port(port);
             if self.ports.users(space, port).next().is_none() {
-                match self.take_port(transport, id, address) {
+                match self.take_port(transport, id, address, true) {
                     Err(error) if error.errno() == libc::EADDRINUSE => {}
                     outcome => return outcome,
                 }
@@ -137,6 +137,7 @@ impl Identifiers {
         transport: &mut dyn Connector,
         id: CmId,
         address: SocketAddr,
+        is_picked: bool,
     ) -> Result<()> {
         let (space, port) = (self.get(id)?.space, address.port());
         let claim = Claim::Port { space: space as u16, port };
@@ -144,7 +145,7 @@ impl Identifiers {
             return Err(in_use(space, address, "another process or device"));
         }
         transport
-            .bind(id, &self.table[&id], address)
+            .bind(id, &self.table[&id], address, is_picked)
             .inspect_err(|_| self.ports.let_go(transport.host(), claim))?;
         self.ports.users.insert((space as u16, port, id));
         let identifier = self.get_mut(id)?;

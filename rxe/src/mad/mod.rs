@@ -1,8 +1,5 @@
 //! The management datagram layer, on QP1.
 
-// The engine does not call this yet.
-#![allow(dead_code, unused_imports)]
-
 mod hook;
 mod layer;
 mod management;

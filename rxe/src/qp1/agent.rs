@@ -76,7 +76,7 @@ impl Agent {
         self.device.driver.with(|engine| engine.qp1.management.layer.next_event(self.id))
     }
 
-    /// Waits for the next event, or fails with `ETIMEDOUT`.
+    /// Waits for the next event, or fails with `ETIMEDOUT`. It does not run a simulated fabric.
     pub fn wait(&self, timeout: Duration) -> Result<AgentEvent> {
         // SAFETY: the engine keeps the descriptor open until this agent is dropped.
         let doorbell = unsafe { BorrowedFd::borrow_raw(self.fd) };

@@ -39,7 +39,7 @@ impl Context {
         run: impl FnOnce(&mut Identifiers, &mut dyn Connector) -> Result<()>,
     ) -> Result<()> {
         self.on_id(verb, id, |ids, transport| {
-            ids.check_connecting(id, verb)?;
+            ids.check_connecting(id, verb.trim_start_matches("rdma_"))?;
             run(ids, transport)
         })
     }
@@ -55,7 +55,7 @@ fn needs_explaining(event: &CmEvent) -> bool {
 impl ConnectionManager for Context {
     fn create_event_channel(&self) -> Result<NewChannel<CmChannelHandle>> {
         let doorbell = Doorbell::new()?;
-        self.call("create_event_channel", |engine| {
+        self.call("rdma_create_event_channel", |engine| {
             self.check_not_inherited()?;
             let (handle, fd) = (engine.qp1.management.ids.create_channel(self.id.0), doorbell.fd());
             engine.qp1.channel_bells.insert(handle, doorbell);
@@ -64,7 +64,7 @@ impl ConnectionManager for Context {
     }
 
     fn destroy_event_channel(&self, channel: CmChannelHandle) -> Result<()> {
-        self.call("destroy_event_channel", |engine| {
+        self.call("rdma_destroy_event_channel", |engine| {
             engine.qp1.management.ids.check_channel(self.id.0, channel)?;
             engine.destroy_event_channel(channel);
             Ok(())
@@ -72,7 +72,7 @@ impl ConnectionManager for Context {
     }
 
     fn next_event(&self, channel: CmChannelHandle) -> Result<Option<CmEvent>> {
-        self.call("get_cm_event", |engine| {
+        self.call("rdma_get_cm_event", |engine| {
             let ids = &mut engine.qp1.management.ids;
             ids.check_channel(self.id.0, channel)?;
             let event = ids.next_event(channel);
@@ -87,14 +87,14 @@ impl ConnectionManager for Context {
     }
 
     fn create_id(&self, channel: CmChannelHandle, space: PortSpace) -> Result<CmId> {
-        self.call("create_id", |engine| {
+        self.call("rdma_create_id", |engine| {
             engine.qp1.management.ids.check_channel(self.id.0, channel)?;
             engine.with_connector(|ids, transport| ids.create_id(transport, channel, space))
         })
     }
 
     fn destroy_id(&self, id: CmId) -> Result<()> {
-        self.call("destroy_id", |engine| {
+        self.call("rdma_destroy_id", |engine| {
             engine.qp1.management.ids.check_owner(self.id.0, id)?;
             engine.with_connector(|ids, transport| ids.destroy_id(transport, id));
             Ok(())
@@ -102,22 +102,22 @@ impl ConnectionManager for Context {
     }
 
     fn migrate_id(&self, id: CmId, channel: CmChannelHandle) -> Result<()> {
-        self.on_id("migrate_id", id, |ids, _| {
+        self.on_id("rdma_migrate_id", id, |ids, _| {
             ids.check_channel(self.id.0, channel)?;
             ids.migrate(id, channel)
         })
     }
 
     fn set_option(&self, id: CmId, option: CmOption) -> Result<()> {
-        self.on_id("set_option", id, |ids, _| ids.set_option(id, option))
+        self.on_id("rdma_set_option", id, |ids, _| ids.set_option(id, option))
     }
 
     fn bind(&self, id: CmId, address: SocketAddr) -> Result<()> {
-        self.on_id("bind_addr", id, |ids, transport| ids.bind(transport, id, address))
+        self.on_id("rdma_bind_addr", id, |ids, transport| ids.bind(transport, id, address))
     }
 
     fn listen(&self, id: CmId, backlog: u32) -> Result<()> {
-        self.on_id("listen", id, |ids, transport| ids.listen(transport, id, backlog))
+        self.on_id("rdma_listen", id, |ids, transport| ids.listen(transport, id, backlog))
     }
 
     /// Only the routing table is asked, so this takes no time.
@@ -128,54 +128,58 @@ impl ConnectionManager for Context {
         peer: SocketAddr,
         _timeout: Duration,
     ) -> Result<()> {
-        self.on_id("resolve_addr", id, |ids, transport| {
+        self.on_id("rdma_resolve_addr", id, |ids, transport| {
             ids.resolve_address(transport, id, local, peer)
         })
     }
 
     fn resolve_route(&self, id: CmId, _timeout: Duration) -> Result<()> {
-        self.on_id("resolve_route", id, |ids, transport| ids.resolve_route(transport, id))
+        self.on_id("rdma_resolve_route", id, |ids, transport| ids.resolve_route(transport, id))
     }
 
     fn route(&self, id: CmId) -> Result<CmRoute> {
-        self.on_id("query_route", id, |ids, _| Ok(ids.get(id)?.route))
+        self.on_id("rdma_query_route", id, |ids, _| Ok(ids.get(id)?.route))
     }
 
     fn qp_attr(&self, id: CmId, state: QpState) -> Result<QpAttr> {
-        self.on_id("init_qp_attr", id, |ids, transport| ids.qp_attr(transport, id, state))
+        self.on_id("rdma_init_qp_attr", id, |ids, transport| ids.qp_attr(transport, id, state))
     }
 
     fn connect(&self, id: CmId, param: &ConnParam) -> Result<()> {
-        self.on_id("connect", id, |ids, transport| ids.connect(transport, id, param))
+        self.on_id("rdma_connect", id, |ids, transport| ids.connect(transport, id, param))
     }
 
     fn accept(&self, id: CmId, param: &ConnParam) -> Result<()> {
-        self.on_connection("accept", id, |ids, transport| transport.accept(ids, id, param))
+        self.on_connection("rdma_accept", id, |ids, transport| transport.accept(ids, id, param))
     }
 
     fn reject(&self, id: CmId, private_data: &[u8]) -> Result<()> {
-        self.on_connection("reject", id, |ids, transport| transport.reject(ids, id, private_data))
+        self.on_connection("rdma_reject", id, |ids, transport| {
+            transport.reject(ids, id, private_data)
+        })
     }
 
     fn establish(&self, id: CmId) -> Result<()> {
-        self.on_connection("establish", id, |ids, transport| transport.establish(ids, id))
+        self.on_connection("rdma_establish", id, |ids, transport| transport.establish(ids, id))
     }
 
     fn notify_established(&self, id: CmId) -> Result<()> {
-        self.on_connection("notify", id, |ids, transport| transport.notify_established(ids, id))
+        self.on_connection("rdma_notify", id, |ids, transport| {
+            transport.notify_established(ids, id)
+        })
     }
 
     fn disconnect(&self, id: CmId) -> Result<()> {
-        self.on_connection("disconnect", id, |ids, transport| transport.disconnect(ids, id))
+        self.on_connection("rdma_disconnect", id, |ids, transport| transport.disconnect(ids, id))
     }
 
     fn join_multicast(&self, id: CmId, group: IpAddr, _send_only: bool) -> Result<()> {
-        self.on_id("join_multicast", id, |ids, transport| {
+        self.on_id("rdma_join_multicast", id, |ids, transport| {
             ids.join_multicast(transport.host(), id, group)
         })
     }
 
     fn leave_multicast(&self, id: CmId, group: IpAddr) -> Result<()> {
-        self.on_id("leave_multicast", id, |ids, _| ids.leave_multicast(id, group))
+        self.on_id("rdma_leave_multicast", id, |ids, _| ids.leave_multicast(id, group))
     }
 }

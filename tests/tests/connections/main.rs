@@ -1,0 +1,8 @@
+//! The connection manager on RoCE, in simulation.
+
+mod addresses;
+mod bench;
+mod identifiers;
+mod loss;
+mod protocol;
+mod transfers;
