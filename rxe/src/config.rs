@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use softrnic_verbs::{Error, Result, Transport};
@@ -53,6 +54,8 @@ pub struct Config {
     /// A built-in profile's name or a file's path.
     pub profile: Option<String>,
     pub check: Check,
+    /// Where the device sends its traps. Only the builder sets this.
+    pub traps_to: Option<IpAddr>,
 }
 
 impl Default for Config {
@@ -69,6 +72,7 @@ impl Default for Config {
             seed: None,
             profile: None,
             check: Check::Warn,
+            traps_to: None,
         }
     }
 }
@@ -300,6 +304,7 @@ mod tests {
             seed: Some(u64::MAX),
             profile: Some("strict".into()),
             check: Check::Fail,
+            traps_to: None,
         };
         let second = Config { name: "mlx5_1".into(), netdev: Some("eth1".into()), ..first.clone() };
         for devices in [vec![first, second], vec![Config::default()]] {

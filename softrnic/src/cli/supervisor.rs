@@ -5,21 +5,25 @@ use std::process::{Command, ExitStatus};
 use anyhow::Result;
 use softrnic_rxe::Config;
 
+use super::executor::Executor;
 use super::preflight::Prepared;
 
 /// Watches over one program and its descendants, inside their network namespace.
 pub(crate) struct Supervisor {
+    /// First, so that its packets are in the capture before that is closed.
+    executor: Executor,
     prepared: Prepared,
 }
 
 impl Supervisor {
     pub(crate) fn begin(prepared: Prepared) -> Result<Self> {
-        Ok(Self { prepared })
+        Ok(Self { executor: Executor::start(prepared.devices())?, prepared })
     }
 
     /// Gives `command` the devices.
     pub(crate) fn equip(&self, command: &mut Command) -> Result<()> {
         command.envs(Config::to_env(self.prepared.devices()));
+        self.executor.equip(command);
         Ok(())
     }
 
