@@ -1,0 +1,55 @@
+//! Events that the program has fetched and not yet acknowledged.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use softrnic_verbs::Error;
+
+use super::lock;
+
+/// How long another thread gets to acknowledge before the wait counts as a mistake.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Keeps an object alive while the program may still follow an event's pointer to it.
+#[derive(Default)]
+pub(crate) struct Acks {
+    tally: Mutex<Tally>,
+    settled: Condvar,
+}
+
+#[derive(Default)]
+struct Tally {
+    /// Below zero for programs that acknowledge more than they fetch.
+    owed: i64,
+    awaited: bool,
+}
+
+impl Acks {
+    pub(crate) fn delivered(&self) {
+        lock(&self.tally).owed += 1;
+    }
+
+    pub(crate) fn acknowledged(&self, count: u32) {
+        let mut tally = lock(&self.tally);
+        tally.owed -= i64::from(count);
+        if tally.awaited {
+            self.settled.notify_all();
+        }
+    }
+
+    /// Waits until nothing is owed. If that takes long, `report` learns that `remedy` is missing.
+    pub(crate) fn settle(&self, remedy: &str, report: impl FnOnce(&Error)) {
+        let owing = |tally: &mut Tally| tally.owed > 0;
+        let mut tally = lock(&self.tally);
+        tally.awaited = true;
+        let waited = self.settled.wait_timeout_while(tally, PATIENCE, owing);
+        let owed = waited.unwrap_or_else(PoisonError::into_inner).0.owed;
+        if owed > 0 {
+            let message = format!(
+                "blocked by {owed} unacknowledged event(s): call {remedy} for every event fetched"
+            );
+            report(&Error::new(libc::EBUSY, message));
+            drop(self.settled.wait_while(lock(&self.tally), owing));
+        }
+    }
+}

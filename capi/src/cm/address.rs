@@ -1,0 +1,191 @@
+//! Binding, listening and resolving, which choose an identifier's device.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
+
+use libc::sockaddr;
+use softrnic_verbs::abi::*;
+
+use super::call;
+use super::event::{Ending, operate};
+use super::id::{End, Id};
+use crate::boundary::{Failure, Outcome, Ptr, Result, guard};
+
+/// The address called `name`; `None` if it is null or of no family.
+fn optional_address(name: &str, address: Ptr<sockaddr>) -> Result<Option<SocketAddr>> {
+    let Some(family) = address.present().map(Ptr::cast::<libc::sa_family_t>) else {
+        return Ok(None);
+    };
+    // SAFETY: the program passes a whole address.
+    match (unsafe { from_sockaddr(address.raw()) }, *family.get(name)?) {
+        (None, family @ 1..) => Err(Failure::new(
+            libc::EAFNOSUPPORT,
+            format!("{name} is of family {family}, but must be AF_INET or AF_INET6"),
+        )),
+        (parsed, _) => Ok(parsed),
+    }
+}
+
+pub(super) fn address(name: &str, address: Ptr<sockaddr>) -> Result<SocketAddr> {
+    optional_address(name, address)?
+        .ok_or_else(|| Failure::invalid(format!("{name} is NULL or of no family")))
+}
+
+/// The source address that the kernel's routes give packets to `peer`. Nothing is sent.
+fn source_for(mut peer: SocketAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    peer.set_port(peer.port().max(1));
+    socket.connect(peer).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
+
+fn timeout(milliseconds: c_int) -> Duration {
+    Duration::from_millis(milliseconds.max(0).cast_unsigned().into())
+}
+
+impl Id {
+    /// The end on the device that has the local address, or else the first, to say why none does.
+    fn end_with(&self, local: impl FnOnce() -> Option<IpAddr>) -> Result<End> {
+        let ends = self.ends()?;
+        let local = if ends.len() > 1 { local() } else { None };
+        let owner = local.and_then(|local| ends.iter().find(|end| end.adapter.has_address(local)));
+        Ok(*owner.unwrap_or(&ends[0]))
+    }
+
+    /// Copies what the device knows of the two ends into `id->route`.
+    pub(super) fn show_route(&self, end: End) -> Result<()> {
+        const DEFAULT_PKEY: u16 = 0xffff;
+        const EXACTLY: u8 = 2;
+        let route = end.manager()?.route(end.id)?;
+        let (sgid, dgid) = (route.sgid.into(), route.dgid.into());
+        let mut state = self.state();
+        if let Some(mtu) = route.mtu {
+            **state.path.get_or_insert_default() = ibv_sa_path_rec {
+                sgid,
+                dgid,
+                hop_limit: 64,
+                reversible: 1,
+                numb_path: 1,
+                pkey: DEFAULT_PKEY,
+                mtu_selector: EXACTLY,
+                mtu: mtu as u8,
+                ..Default::default()
+            };
+        }
+        let shown = rdma_route {
+            addr: rdma_addr {
+                src_storage: to_sockaddr(route.local),
+                dst_storage: to_sockaddr(route.peer),
+                sgid,
+                dgid,
+                pkey: DEFAULT_PKEY,
+            },
+            num_paths: state.path.is_some().into(),
+            path_rec: state.path.as_deref_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut),
+        };
+        self.update(|id| id.route = shown);
+        Ok(())
+    }
+
+    pub(super) fn bind(&self, mut local: SocketAddr) -> Result<()> {
+        if !local.ip().to_canonical().is_unspecified() {
+            let end = self.end_with(|| Some(local.ip()))?;
+            end.manager()?.bind(end.id, local)?;
+            self.narrow(end)?;
+            self.attach(end)?;
+            return self.show_route(end);
+        }
+        for end in self.ends()? {
+            end.manager()?.bind(end.id, local)?;
+            // For port 0, the first device chooses and the others follow.
+            local = end.manager()?.route(end.id)?.local.unwrap_or(local);
+        }
+        self.show_route(self.end()?)
+    }
+
+    fn bound_address(&self) -> Result<Option<SocketAddr>> {
+        let end = self.end()?;
+        Ok(end.manager()?.route(end.id)?.local)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_bind_addr(id: Ptr<rdma_cm_id>, local: Ptr<sockaddr>) -> c_int {
+    call("bind", || id.object()?.bind(address("addr", local)?)).or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_listen(id: Ptr<rdma_cm_id>, backlog: c_int) -> c_int {
+    call("listen", || {
+        let id = id.object()?;
+        if id.bound_address()?.is_none() {
+            id.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+        }
+        let backlog = backlog.max(0).cast_unsigned();
+        id.ends()?.into_iter().try_for_each(|end| Ok(end.manager()?.listen(end.id, backlog)?))
+    })
+    .or_minus_one()
+}
+
+pub(super) fn resolve_address(
+    id: Ptr<rdma_cm_id>,
+    local: Ptr<sockaddr>,
+    peer: Ptr<sockaddr>,
+    timeout_ms: c_int,
+) -> Outcome<()> {
+    operate("resolve_address", id, &|id| {
+        let (local, peer) = (optional_address("src_addr", local)?, address("dst_addr", peer)?);
+        let given = local.map(|local| local.ip()).filter(|ip| !ip.is_unspecified());
+        let end = id.end_with(|| given.or_else(|| source_for(peer)))?;
+        id.narrow(end)?;
+        id.update(|id| id.route.addr.dst_storage = to_sockaddr(Some(peer)));
+        end.manager()?.resolve_address(end.id, local, peer, timeout(timeout_ms))?;
+        Ok(Ending::Event)
+    })
+}
+
+pub(super) fn resolve_route(id: Ptr<rdma_cm_id>, timeout_ms: c_int) -> Outcome<()> {
+    operate("resolve_route", id, &|id| {
+        let end = id.end()?;
+        end.manager()?.resolve_route(end.id, timeout(timeout_ms))?;
+        Ok(Ending::Event)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_resolve_addr(
+    id: Ptr<rdma_cm_id>,
+    local: Ptr<sockaddr>,
+    peer: Ptr<sockaddr>,
+    timeout_ms: c_int,
+) -> c_int {
+    resolve_address(id, local, peer, timeout_ms).or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_resolve_route(id: Ptr<rdma_cm_id>, timeout_ms: c_int) -> c_int {
+    resolve_route(id, timeout_ms).or_minus_one()
+}
+
+/// The port of one of an identifier's addresses, in network order; 0 if it has none.
+fn port(id: Ptr<rdma_cm_id>, side: fn(&rdma_addr) -> &libc::sockaddr_storage) -> u16 {
+    guard(|| {
+        let storage = std::ptr::from_ref(side(&id.get("id")?.route.addr));
+        Ok(optional_address("id", Ptr::new(storage.cast_mut()).cast())?
+            .map_or(0, |address| address.port().to_be()))
+    })
+    .or_else(|_| 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_get_src_port(id: Ptr<rdma_cm_id>) -> u16 {
+    port(id, |addresses| &addresses.src_storage)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_get_dst_port(id: Ptr<rdma_cm_id>) -> u16 {
+    port(id, |addresses| &addresses.dst_storage)
+}

@@ -1,0 +1,125 @@
+//! `rdma_getaddrinfo`, on top of the C library's resolver.
+
+use std::ffi::{c_char, c_int};
+use std::net::SocketAddr;
+
+use softrnic_verbs::QpType;
+use softrnic_verbs::abi::*;
+use softrnic_verbs::cm::PortSpace;
+
+use super::address::address;
+use super::call;
+use crate::boundary::{Backed, Failure, Object, Outcome, Ptr, Result};
+
+/// Each entry owns its source and destination.
+impl Backed for rdma_addrinfo {
+    type Visible = Self;
+    type State = Box<[libc::sockaddr_storage; 2]>;
+    const NAME: &str = "res";
+}
+
+/// The first address for `node` and `service`, or one of the resolver's `EAI_*` codes.
+fn look_up(
+    node: Ptr<c_char>,
+    service: Ptr<c_char>,
+    hints: &rdma_addrinfo,
+) -> Result<SocketAddr, c_int> {
+    let flag = |ours, theirs| if hints.ai_flags & ours != 0 { theirs } else { 0 };
+    // SAFETY: zeros are valid hints; the strings are the program's; the list is read only if the
+    // resolver made one, and freed after that.
+    unsafe {
+        let mut wanted: libc::addrinfo = std::mem::zeroed();
+        wanted.ai_flags =
+            flag(RAI_PASSIVE, libc::AI_PASSIVE) | flag(RAI_NUMERICHOST, libc::AI_NUMERICHOST);
+        wanted.ai_family = hints.ai_family;
+        wanted.ai_socktype = if hints.ai_qp_type == QpType::Ud as c_int {
+            libc::SOCK_DGRAM
+        } else {
+            libc::SOCK_STREAM
+        };
+        let mut list = std::ptr::null_mut();
+        match libc::getaddrinfo(node.raw(), service.raw(), &wanted, &mut list) {
+            0 => {
+                let found = from_sockaddr((*list).ai_addr);
+                libc::freeaddrinfo(list);
+                found.ok_or(libc::EAI_FAMILY)
+            }
+            code => Err(code),
+        }
+    }
+}
+
+fn publish(
+    hints: &rdma_addrinfo,
+    local: Option<SocketAddr>,
+    peer: Option<SocketAddr>,
+) -> Ptr<rdma_addrinfo> {
+    let mut storage = Box::new([local, peer].map(to_sockaddr));
+    let length = |address: Option<SocketAddr>| match address {
+        Some(SocketAddr::V4(_)) => size_of::<libc::sockaddr_in>() as libc::socklen_t,
+        Some(SocketAddr::V6(_)) => size_of::<libc::sockaddr_in6>() as libc::socklen_t,
+        None => 0,
+    };
+    let visible = rdma_addrinfo {
+        ai_flags: hints.ai_flags,
+        ai_family: storage[usize::from(peer.is_some())].ss_family.into(),
+        ai_qp_type: hints.ai_qp_type,
+        ai_port_space: hints.ai_port_space,
+        ai_src_len: length(local),
+        ai_dst_len: length(peer),
+        ai_src_addr: local.map_or(std::ptr::null_mut(), |_| (&raw mut storage[0]).cast()),
+        ai_dst_addr: peer.map_or(std::ptr::null_mut(), |_| (&raw mut storage[1]).cast()),
+        ..Default::default()
+    };
+    Object::publish(visible, storage)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_getaddrinfo(
+    node: Ptr<c_char>,
+    service: Ptr<c_char>,
+    hints: Ptr<rdma_addrinfo>,
+    result: Ptr<Ptr<rdma_addrinfo>>,
+) -> c_int {
+    let outcome: Outcome<c_int> = call("getaddrinfo", || {
+        result.required("res")?;
+        let named = node.present().or(service.present()).is_some();
+        let mut hints = match hints.present() {
+            Some(hints) => *hints.get("hints")?,
+            None if named => rdma_addrinfo::default(),
+            None => return Err(Failure::invalid("node, service and hints are all NULL")),
+        };
+        let datagram = hints.ai_qp_type == QpType::Ud as c_int
+            || hints.ai_port_space == PortSpace::Udp as c_int;
+        let (qp_type, space) =
+            if datagram { (QpType::Ud, PortSpace::Udp) } else { (QpType::Rc, PortSpace::Tcp) };
+        if hints.ai_qp_type == 0 {
+            hints.ai_qp_type = qp_type as c_int;
+        }
+        if hints.ai_port_space == 0 {
+            hints.ai_port_space = space as c_int;
+        }
+
+        let hinted =
+            |name, length, raw| (length != 0).then(|| address(name, Ptr::new(raw))).transpose();
+        let mut local = hinted("ai_src_addr", hints.ai_src_len, hints.ai_src_addr)?;
+        let mut peer = None;
+        match named.then(|| look_up(node, service, &hints)) {
+            Some(Err(code)) => return Ok(code),
+            Some(Ok(found)) if hints.ai_flags & RAI_PASSIVE != 0 => local = Some(found),
+            Some(Ok(found)) => peer = Some(found),
+            None => peer = hinted("ai_dst_addr", hints.ai_dst_len, hints.ai_dst_addr)?,
+        }
+        result.offer(publish(&hints, local, peer));
+        Ok(0)
+    });
+    outcome.or_else(|_| -1)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_freeaddrinfo(info: Ptr<rdma_addrinfo>) {
+    if let Some(info) = info.present() {
+        // SAFETY: the program is done with the list, which `publish` made one entry long.
+        unsafe { info.free() };
+    }
+}

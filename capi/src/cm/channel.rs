@@ -1,0 +1,135 @@
+//! Event channels.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+use rustix::event::epoll;
+use softrnic_verbs::abi::{rdma_cm_id, rdma_event_channel};
+use softrnic_verbs::{CmChannelHandle, CmId, NewChannel};
+
+use super::{Adapter, adapters, call};
+use crate::boundary::{Backed, Failure, Object, PerProcess, Ptr, Result, Wakeup, lock};
+
+/// How many destroyed channels stay readable. Programs such as rping destroy theirs while an event
+/// thread is on its way back into `rdma_get_cm_event`.
+const QUARANTINE: usize = 16;
+
+impl Backed for rdma_event_channel {
+    type Visible = Self;
+    type State = Arc<Channel>;
+    const NAME: &str = "channel";
+}
+
+/// A channel's lock is held from fetching an event until it is counted, and from destroying an
+/// identifier until it is gone from here, so that neither overtakes the other.
+pub(super) type Channel = Mutex<Lanes>;
+
+/// One device's part of a channel.
+pub(super) struct Lane {
+    pub(super) adapter: &'static Adapter,
+    pub(super) channel: NewChannel<CmChannelHandle>,
+    pub(super) ids: FxHashMap<CmId, Ptr<rdma_cm_id>>,
+}
+
+/// The parts of a channel.
+#[derive(Default)]
+pub(crate) struct Lanes {
+    /// By the device's index; empty once the channel is destroyed.
+    pub(super) lanes: Vec<Lane>,
+    /// The lane to look at first, so that one busy device cannot starve the others.
+    pub(super) turn: usize,
+    epoll: Option<OwnedFd>,
+    was_nonblocking: bool,
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        if let Ok(manager) = self.adapter.manager() {
+            // Only a forked child's copy can fail, and that has nothing to tidy up.
+            let _ = manager.destroy_event_channel(self.channel.handle);
+        }
+    }
+}
+
+impl Lanes {
+    fn open() -> Result<Self> {
+        let mut opened = Self::default();
+        for adapter in adapters()? {
+            let channel = adapter.manager()?.create_event_channel()?;
+            opened.lanes.push(Lane { adapter, channel, ids: FxHashMap::default() });
+        }
+        if opened.lanes.len() > 1 {
+            let all = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(std::io::Error::from)?;
+            for lane in &opened.lanes {
+                // SAFETY: the device keeps the descriptor open for as long as the lane exists.
+                let fd = unsafe { BorrowedFd::borrow_raw(lane.channel.fd) };
+                epoll::add(&all, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                    .map_err(std::io::Error::from)?;
+            }
+            opened.epoll = Some(all);
+        }
+        Ok(opened)
+    }
+
+    fn fd(&self) -> Option<RawFd> {
+        self.epoll
+            .as_ref()
+            .map(AsRawFd::as_raw_fd)
+            .or(self.lanes.first().map(|lane| lane.channel.fd))
+    }
+
+    pub(super) fn wakeup(&self) -> Result<Wakeup> {
+        match self.fd() {
+            Some(fd) if self.epoll.is_some() => Ok(Wakeup::Epoll(fd)),
+            Some(fd) => Ok(Wakeup::Socket(fd)),
+            None if self.was_nonblocking => Err(destroyed()),
+            None => Ok(Wakeup::Never),
+        }
+    }
+
+    pub(super) fn lane(&mut self, adapter: &Adapter) -> Result<&mut Lane> {
+        self.lanes.get_mut(adapter.index).ok_or_else(destroyed)
+    }
+}
+
+pub(super) fn destroyed() -> Failure {
+    Failure::new(libc::EBADF, "the event channel has been destroyed")
+}
+
+/// A new channel.
+pub(super) fn open() -> Result<Ptr<rdma_event_channel>> {
+    let lanes = Lanes::open()?;
+    let visible = rdma_event_channel { fd: lanes.fd().unwrap_or(-1) };
+    Ok(Object::publish(visible, Arc::new(Mutex::new(lanes))))
+}
+
+/// Destroys a channel, with the devices' identifiers that are left on it.
+pub(super) fn close(channel: Ptr<rdma_event_channel>) -> Result<()> {
+    static DESTROYED: PerProcess<Mutex<VecDeque<Ptr<rdma_event_channel>>>> = PerProcess::new();
+    let mut lanes = lock(channel.object()?);
+    let was_nonblocking = Wakeup::is_nonblocking(lanes.fd().ok_or_else(destroyed)?);
+    *lanes = Lanes { was_nonblocking, ..Lanes::default() };
+    drop(lanes);
+
+    let mut quarantine = lock(DESTROYED.get());
+    quarantine.push_back(channel);
+    if quarantine.len() > QUARANTINE
+        && let Some(oldest) = quarantine.pop_front()
+    {
+        // SAFETY: the program destroyed it long ago, and identifiers keep their own `Arc`.
+        unsafe { oldest.free() };
+    }
+    Ok(())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_create_event_channel() -> Ptr<rdma_event_channel> {
+    call("create_event_channel", open).or_null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_destroy_event_channel(channel: Ptr<rdma_event_channel>) {
+    call("destroy_event_channel", || close(channel)).or_nothing();
+}

@@ -1,0 +1,208 @@
+//! Making, refusing and ending connections.
+
+use std::ffi::{c_int, c_void};
+
+use softrnic_verbs::abi::*;
+use softrnic_verbs::cm::ConnParam;
+use softrnic_verbs::{EventKind, QpState, Transport};
+
+use super::call;
+use super::event::{Ending, operate};
+use super::id::{End, Id};
+use crate::boundary::{Failure, Ptr, Result};
+
+/// A read depth: the program's, or `default` if it leaves the choice with 255.
+fn depth(field: &str, wanted: u8, default: u8, limit: u32) -> Result<u8> {
+    let limit = limit.try_into().unwrap_or(u8::MAX);
+    match wanted {
+        RDMA_MAX_RESP_RES => Ok(default.min(limit)),
+        _ if wanted <= limit => Ok(wanted),
+        _ => {
+            Err(Failure::invalid(format!("{field} is {wanted}, but the device's limit is {limit}")))
+        }
+    }
+}
+
+impl End {
+    fn is_roce(self) -> Result<bool> {
+        Ok(self.adapter.context()?.attr.transport == Transport::Roce)
+    }
+}
+
+impl Id {
+    /// What to tell the peer: `given`, with the identifier's queue pair and `default_depths`.
+    fn parameters(
+        &self,
+        end: End,
+        given: Ptr<rdma_conn_param>,
+        default_depths: (u8, u8),
+    ) -> Result<ConnParam> {
+        let c = match given.present() {
+            Some(given) => *given.get("conn_param")?,
+            None if self.qp().is_none() && !self.is_datagram() => {
+                return Err(Failure::invalid(
+                    "conn_param is NULL, but the identifier has no QP of its own",
+                ));
+            }
+            None => rdma_conn_param {
+                responder_resources: RDMA_MAX_RESP_RES,
+                initiator_depth: RDMA_MAX_INIT_DEPTH,
+                retry_count: 7,
+                rnr_retry_count: 7,
+                ..Default::default()
+            },
+        };
+        // SAFETY: the program has stated the length of its private data.
+        let mut param = unsafe { c.to_param() };
+        if let Some(qp) = self.qp() {
+            param.qpn = qp.object()?.qpn;
+            param.srq = !qp.get("qp")?.srq.is_null();
+        }
+        // Linux caps these rather than refuse them.
+        (param.retry_count, param.rnr_retry_count) =
+            (c.retry_count.min(7), c.rnr_retry_count.min(7));
+        (param.responder_resources, param.initiator_depth) = if self.is_datagram() {
+            (0, 0)
+        } else {
+            let device = &end.adapter.context()?.attr;
+            (
+                depth(
+                    "responder_resources",
+                    c.responder_resources,
+                    default_depths.0,
+                    device.max_qp_rd_atom,
+                )?,
+                depth(
+                    "initiator_depth",
+                    c.initiator_depth,
+                    default_depths.1,
+                    device.max_qp_init_rd_atom,
+                )?,
+            )
+        };
+        Ok(param)
+    }
+
+    /// Takes the queue pair, if there is one, to RTS: with `param`'s depths, or the negotiated ones.
+    fn ready_qp(&self, end: End, param: Option<&ConnParam>) -> Result<()> {
+        // INIT again, since the peer's rights follow from what has been negotiated since.
+        self.move_qp(end, QpState::Init, |_| ())?;
+        self.move_qp(end, QpState::Rtr, |attr| {
+            attr.max_dest_rd_atomic =
+                param.map(|param| param.responder_resources).or(attr.max_dest_rd_atomic);
+        })?;
+        self.move_qp(end, QpState::Rts, |attr| {
+            attr.max_rd_atomic = param.map(|param| param.initiator_depth).or(attr.max_rd_atomic);
+        })
+    }
+
+    /// Completes a connection that the peer has accepted.
+    pub(super) fn confirm(&self, end: End) -> Result<()> {
+        let confirmed =
+            self.ready_qp(end, None).and_then(|()| Ok(end.manager()?.establish(end.id)?));
+        confirmed.inspect_err(|_| self.stop_qp())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_connect(id: Ptr<rdma_cm_id>, given: Ptr<rdma_conn_param>) -> c_int {
+    operate("connect", id, &|id| {
+        let end = id.end()?;
+        let param = id.parameters(end, given, (u8::MAX, u8::MAX))?;
+        id.state().failed = false;
+        end.manager()?.connect(end.id, &param)?;
+        Ok(Ending::Event)
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_accept(id: Ptr<rdma_cm_id>, given: Ptr<rdma_conn_param>) -> c_int {
+    operate("accept", id, &|id| {
+        let end = id.end()?;
+        let requested = id.state().requested_depths;
+        let param = id.parameters(end, given, requested)?;
+        let ending = if id.is_datagram() { Ending::Silent } else { Ending::Event };
+        if ending == Ending::Event && end.is_roce()? {
+            id.ready_qp(end, Some(&param))?;
+        }
+        end.manager()?.accept(end.id, &param).inspect_err(|_| id.stop_qp())?;
+        Ok(ending)
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_disconnect(id: Ptr<rdma_cm_id>) -> c_int {
+    operate("disconnect", id, &|id| {
+        let end = id.end()?;
+        if end.is_roce()? {
+            id.stop_qp();
+        }
+        let ending = if id.state().disconnected { Ending::Silent } else { Ending::Event };
+        end.manager()?.disconnect(end.id)?;
+        Ok(ending)
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_reject(id: Ptr<rdma_cm_id>, private_data: Ptr<c_void>, length: u8) -> c_int {
+    call("reject", || {
+        let end = id.object()?.end()?;
+        let length = private_data.present().map_or(0, |_| length.into());
+        Ok(end.manager()?.reject(end.id, private_data.cast().slice("private_data", length)?)?)
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_establish(id: Ptr<rdma_cm_id>) -> c_int {
+    call("establish", || {
+        let id = id.object()?;
+        if id.qp().is_some() {
+            return Err(Failure::invalid(
+                "the identifier has a QP of its own, so it establishes by itself",
+            ));
+        }
+        let end = id.end()?;
+        Ok(end.manager()?.establish(end.id)?)
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_notify(id: Ptr<rdma_cm_id>, event: u32) -> c_int {
+    call("notify_established", || {
+        if event != EventKind::CommunicationEstablished as u32 {
+            return Err(Failure::invalid(format!(
+                "event is {event}, but must be IBV_EVENT_COMM_EST"
+            )));
+        }
+        let end = id.object()?.end()?;
+        Ok(end.manager()?.notify_established(end.id)?)
+    })
+    .or_minus_one()
+}
+
+/// C's `ibv_ece`: a vendor, that vendor's options for enhanced connection establishment, and a mask.
+type Ece = [u32; 3];
+
+/// The device has no such options, so it offers none.
+#[unsafe(no_mangle)]
+extern "C" fn rdma_set_local_ece(id: Ptr<rdma_cm_id>, ece: Ptr<Ece>) -> c_int {
+    call("set_local_ece", || {
+        id.object()?;
+        match ece.get("ece")? {
+            [_, 0, 0] => Ok(()),
+            _ => Err(Failure::unsupported("options for enhanced connection establishment")),
+        }
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_get_remote_ece(id: Ptr<rdma_cm_id>, ece: Ptr<Ece>) -> c_int {
+    call("get_remote_ece", || id.object().and_then(|_| ece.write("ece", Ece::default())))
+        .or_minus_one()
+}

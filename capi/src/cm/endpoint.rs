@@ -1,0 +1,118 @@
+//! Endpoints: synchronous identifiers that come bound or resolved, with their queue pair.
+
+use std::ffi::c_int;
+
+use softrnic_verbs::abi::*;
+use softrnic_verbs::cm::CmEventKind;
+
+use super::address::{address, resolve_address, resolve_route};
+use super::event::{Ending, operate};
+use super::{call, id, queues};
+use crate::boundary::{Failure, Outcome, Ptr, Result};
+
+const RESOLVE_TIMEOUT_MS: c_int = 2000;
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_create_ep(
+    id_out: Ptr<Ptr<rdma_cm_id>>,
+    info: Ptr<rdma_addrinfo>,
+    pd: Ptr<ibv_pd>,
+    qp_attr: Ptr<ibv_qp_init_attr>,
+) -> c_int {
+    let created = call("create_id", || {
+        let info = *id_out.required("id").and(info.get("res"))?;
+        Ok((id::create(Ptr::NULL, std::ptr::null_mut(), info.ai_port_space.cast_unsigned())?, info))
+    });
+    let Ok((id, info)) = created.0 else { return Outcome(created.0.map(|_| ())).or_minus_one() };
+
+    let mut resolved = Ok(());
+    if info.ai_flags & RAI_PASSIVE == 0 {
+        let (local, peer) = (Ptr::new(info.ai_src_addr), Ptr::new(info.ai_dst_addr));
+        resolved = resolve_address(id, local, peer, RESOLVE_TIMEOUT_MS).0;
+        if resolved.is_ok() {
+            resolved = resolve_route(id, RESOLVE_TIMEOUT_MS).0;
+        }
+    }
+    call("create_ep", || {
+        let equipped =
+            resolved.map_err(Failure::answer).and_then(|()| equip(id, &info, pd, qp_attr));
+        equipped.inspect_err(|_| drop(destroy(id)))?;
+        id_out.write("id", id)
+    })
+    .or_minus_one()
+}
+
+/// Gives an active endpoint its queue pair, or binds a passive one and notes what its requests get.
+fn equip(
+    pointer: Ptr<rdma_cm_id>,
+    info: &rdma_addrinfo,
+    pd: Ptr<ibv_pd>,
+    qp_attr: Ptr<ibv_qp_init_attr>,
+) -> Result<()> {
+    let id = pointer.object()?;
+    let qp_type = info.ai_qp_type.cast_unsigned();
+    if info.ai_flags & RAI_PASSIVE == 0 {
+        let create = |attr: &mut ibv_qp_init_attr| {
+            attr.qp_type = qp_type;
+            queues::create_qp(pointer, pd.raw(), attr)
+        };
+        return qp_attr.present().map_or(Ok(()), |attr| attr.update("qp_init_attr", create)?);
+    }
+    id.bind(address("ai_src_addr", Ptr::new(info.ai_src_addr))?)?;
+    if let Some(pd) = pd.present() {
+        id.update(|id| id.pd = pd.raw());
+    }
+    if let Some(attr) = qp_attr.present() {
+        id.state().qp_template = Some(ibv_qp_init_attr { qp_type, ..*attr.get("qp_init_attr")? });
+    }
+    Ok(())
+}
+
+fn destroy(pointer: Ptr<rdma_cm_id>) -> Result<()> {
+    let id = pointer.object()?;
+    let queues = id.destroy_qp().and(id.destroy_srq());
+    id::destroy(pointer).and(queues)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_destroy_ep(id: Ptr<rdma_cm_id>) {
+    call("destroy_id", || destroy(id)).or_nothing();
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_get_request(
+    listener: Ptr<rdma_cm_id>,
+    id_out: Ptr<Ptr<rdma_cm_id>>,
+) -> c_int {
+    let waited = operate("get_request", listener, &|listener| {
+        id_out.required("id")?;
+        if !listener.state().synchronous {
+            return Err(Failure::invalid(
+                "the listener has an event channel: use rdma_get_cm_event",
+            ));
+        }
+        Ok(Ending::Event)
+    });
+    call("get_request", || {
+        waited.0.map_err(Failure::answer)?;
+        let listener = listener.object()?;
+        let event = listener.read(|id| id.event);
+        let rdma_cm_event { id, event: kind, .. } = *Ptr::new(event).get("event")?;
+        if kind != CmEventKind::ConnectRequest as u32 {
+            return Err(Failure::invalid(format!(
+                "the listener's next event is {kind}, not a request"
+            )));
+        }
+        // The request's event goes with it, until it is accepted or destroyed.
+        let id = Ptr::new(id);
+        listener.update(|listener| listener.event = std::ptr::null_mut());
+        id.object()?.update(|id| id.event = event);
+        let template = listener.state().qp_template;
+        if let Some(mut attr) = template {
+            queues::create_qp(id, listener.read(|id| id.pd), &mut attr)
+                .inspect_err(|_| drop(destroy(id)))?;
+        }
+        id_out.write("id", id)
+    })
+    .or_minus_one()
+}

@@ -1,0 +1,235 @@
+//! Fetching events, and doing what librdmacm does with them before the program sees them.
+
+use std::ffi::{c_char, c_int};
+use std::sync::Arc;
+
+use softrnic_verbs::abi::*;
+use softrnic_verbs::cm::{CmEvent, CmEventKind};
+
+use super::channel::{Channel, Lanes};
+use super::id::{self, End, Id};
+use super::{Adapter, call};
+use crate::boundary::{
+    Acks, Backed, Failure, Fetched, Object, Outcome, Ptr, Result, lock, next_event,
+};
+use crate::verbs::names::word;
+
+/// What an event keeps until it is acknowledged.
+pub(crate) struct Delivered {
+    acks: Arc<Acks>,
+    _private_data: Vec<u8>,
+}
+
+impl Backed for rdma_cm_event {
+    type Visible = Self;
+    type State = Delivered;
+    const NAME: &str = "event";
+}
+
+/// The next event for the program, from any device.
+fn fetch(channel: &Arc<Channel>) -> Result<Fetched<Ptr<rdma_cm_event>>> {
+    let mut lanes = lock(channel);
+    for _ in 0..lanes.lanes.len() {
+        lanes.turn = (lanes.turn + 1) % lanes.lanes.len();
+        let lane = &lanes.lanes[lanes.turn];
+        let (adapter, handle) = (lane.adapter, lane.channel.handle);
+        while let Some(event) = adapter.manager()?.next_event(handle)? {
+            if let Some(event) = deliver(channel, &mut lanes, adapter, event)? {
+                return Ok(Fetched::Event(event));
+            }
+        }
+    }
+    Ok(Fetched::Nothing(lanes.wakeup()?))
+}
+
+/// Acts on `event`, and gives it in C's form unless it is of no concern to the program.
+fn deliver(
+    channel: &Arc<Channel>,
+    lanes: &mut Lanes,
+    adapter: &'static Adapter,
+    mut event: CmEvent,
+) -> Result<Option<Ptr<rdma_cm_event>>> {
+    let end = End { adapter, id: event.id };
+    let Some(&owner) = lanes.lane(adapter)?.ids.get(&event.listener.unwrap_or(event.id)) else {
+        return Ok(None);
+    };
+    let mut visible = rdma_cm_event { id: owner.raw(), ..Default::default() };
+    let id = owner.object()?;
+    let mut group_context = None;
+    match event.kind {
+        CmEventKind::ConnectRequest => {
+            let Some(child) = adopt(channel, lanes, id, end, &event)? else { return Ok(None) };
+            (visible.id, visible.listen_id) = (child.raw(), owner.raw());
+        }
+        CmEventKind::AddressResolved => {
+            let attached = id.attach(end).and_then(|()| id.show_route(end));
+            fail_as(&mut event, CmEventKind::AddressError, attached);
+        }
+        CmEventKind::RouteResolved => {
+            fail_as(&mut event, CmEventKind::RouteError, id.show_route(end))
+        }
+        CmEventKind::ConnectResponse if id.qp().is_some() => {
+            event.kind = CmEventKind::Established;
+            let confirmed = id.confirm(end);
+            id.state().failed = confirmed.is_err();
+            fail_as(&mut event, CmEventKind::ConnectError, confirmed);
+        }
+        CmEventKind::Rejected | CmEventKind::Disconnected if id.state().failed => return Ok(None),
+        CmEventKind::Rejected => id.stop_qp(),
+        CmEventKind::Disconnected => id.state().disconnected = true,
+        // The program learns of a vanished connection by its next event.
+        CmEventKind::Established => drop(id.show_route(end)),
+        CmEventKind::MulticastJoin | CmEventKind::MulticastError => {
+            let Some((context, joined)) = id.finish_join(&event) else { return Ok(None) };
+            group_context = Some(context);
+            fail_as(&mut event, CmEventKind::MulticastError, joined);
+        }
+        _ => {}
+    }
+
+    (visible.event, visible.status) = (event.kind as u32, event.status);
+    let conn = rdma_conn_param::from(&event.param);
+    if id.is_datagram() {
+        let mut ud = rdma_ud_param {
+            private_data: group_context.unwrap_or(conn.private_data),
+            private_data_len: conn.private_data_len,
+            ..Default::default()
+        };
+        if let Some(peer) = event.datagram {
+            (ud.ah_attr, ud.qp_num, ud.qkey) = ((&peer.address).into(), peer.qpn.get(), peer.qkey);
+        }
+        visible.param.ud = ud;
+    } else {
+        visible.param.conn = conn;
+    }
+    id.acks.delivered();
+    let kept = Delivered { acks: id.acks.clone(), _private_data: event.param.private_data };
+    Ok(Some(Object::publish(visible, kept)))
+}
+
+/// Turns `event` into one of `kind` if what had to be done about it failed.
+fn fail_as(event: &mut CmEvent, kind: CmEventKind, result: Result<()>) {
+    if let Err(failure) = result {
+        (event.kind, event.status) = (kind, -failure.errno());
+    }
+}
+
+/// Makes the identifier of a connection request. If that fails, the peer is rejected.
+fn adopt(
+    channel: &Arc<Channel>,
+    lanes: &mut Lanes,
+    listener: &Id,
+    end: End,
+    request: &CmEvent,
+) -> Result<Option<Ptr<rdma_cm_id>>> {
+    let visible = listener.read(|&rdma_cm_id { channel, context, ps, qp_type, .. }| rdma_cm_id {
+        channel,
+        context,
+        ps,
+        qp_type,
+        ..Default::default()
+    });
+    let pointer = id::publish(visible, channel.clone(), lanes, vec![end])?;
+    let child = pointer.object()?;
+    child.state().requested_depths =
+        (request.param.responder_resources, request.param.initiator_depth);
+    let mut ready = child.attach(end).and_then(|()| child.show_route(end));
+    if listener.state().synchronous {
+        ready = ready.and_then(|()| child.migrate(lanes, Ptr::NULL));
+    }
+    match ready {
+        Ok(()) => Ok(Some(pointer)),
+        Err(_) => id::abandon(pointer, lanes).map(|()| None),
+    }
+}
+
+pub(super) fn acknowledge(event: Ptr<rdma_cm_event>) -> Result<()> {
+    event.object()?.acks.acknowledged(1);
+    // SAFETY: acknowledging ends an event's life.
+    unsafe { event.free() };
+    Ok(())
+}
+
+/// Waits for the channel's next event. See [`next_event`] for what callers must observe.
+fn wait(channel: Ptr<rdma_event_channel>) -> Outcome<Ptr<rdma_cm_event>> {
+    next_event(&|| call("next_event", || fetch(channel.object()?)))
+}
+
+/// Starts an operation and, if the identifier is synchronous, waits for the event that ends it and
+/// leaves that in `id->event`. See [`next_event`] for what callers must observe.
+pub(super) fn operate(
+    verb: &'static str,
+    pointer: Ptr<rdma_cm_id>,
+    start: &dyn Fn(&Id) -> Result<Ending>,
+) -> Outcome<()> {
+    let started = call(verb, || {
+        let id = pointer.object()?;
+        // Once an asynchronous operation has started, another thread may destroy the identifier.
+        let own_channel = id.state().synchronous.then(|| Ptr::new(id.read(|id| id.channel)));
+        let ending = start(id)?;
+        if own_channel.is_some() {
+            id.release_event()?;
+        }
+        Ok(own_channel.filter(|_| ending == Ending::Event))
+    });
+    let Ok(Some(channel)) = started.0 else { return Outcome(started.0.map(|_| ())) };
+    let event = wait(channel);
+    call(verb, || {
+        let event = event.0.map_err(Failure::answer)?;
+        pointer.object()?.update(|id| id.event = event.raw());
+        match *event.get("event")? {
+            rdma_cm_event { status: 0, .. } => Ok(()),
+            rdma_cm_event { event, .. } if event == CmEventKind::Rejected as u32 => {
+                Err(Failure::answer(libc::ECONNREFUSED))
+            }
+            rdma_cm_event { status, .. } => Err(Failure::answer(status.saturating_abs())),
+        }
+    })
+}
+
+/// How an operation ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Event,
+    Silent,
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn rdma_get_cm_event(
+    channel: Ptr<rdma_event_channel>,
+    event: Ptr<Ptr<rdma_cm_event>>,
+) -> c_int {
+    let found = match call("next_event", || event.required("event")).0 {
+        Ok(_) => wait(channel).0,
+        Err(errno) => Err(errno),
+    };
+    Outcome(found.map(|found| event.offer(found))).or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_ack_cm_event(event: Ptr<rdma_cm_event>) -> c_int {
+    call("ack_event", || acknowledge(event)).or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdma_event_str(kind: c_int) -> Ptr<c_char> {
+    let names = [
+        c"RDMA_CM_EVENT_ADDR_RESOLVED",
+        c"RDMA_CM_EVENT_ADDR_ERROR",
+        c"RDMA_CM_EVENT_ROUTE_RESOLVED",
+        c"RDMA_CM_EVENT_ROUTE_ERROR",
+        c"RDMA_CM_EVENT_CONNECT_REQUEST",
+        c"RDMA_CM_EVENT_CONNECT_RESPONSE",
+        c"RDMA_CM_EVENT_CONNECT_ERROR",
+        c"RDMA_CM_EVENT_UNREACHABLE",
+        c"RDMA_CM_EVENT_REJECTED",
+        c"RDMA_CM_EVENT_ESTABLISHED",
+        c"RDMA_CM_EVENT_DISCONNECTED",
+        c"RDMA_CM_EVENT_DEVICE_REMOVAL",
+        c"RDMA_CM_EVENT_MULTICAST_JOIN",
+        c"RDMA_CM_EVENT_MULTICAST_ERROR",
+        c"RDMA_CM_EVENT_ADDR_CHANGE",
+        c"RDMA_CM_EVENT_TIMEWAIT_EXIT",
+    ];
+    word(&names, kind, c"UNKNOWN EVENT")
+}

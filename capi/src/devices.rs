@@ -1,0 +1,116 @@
+//! The devices that the environment describes. Each starts when a process first opens it.
+
+use std::ffi::{c_char, c_int};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
+use softrnic_rxe::{Config, Device};
+use softrnic_verbs::abi::*;
+use softrnic_verbs::{Transport, Verbs};
+
+use crate::boundary::{Backed, Object, PerProcess, Ptr, Result, complain, guard, lock};
+
+/// A device in the list, whether it runs or not.
+pub(crate) struct Listed {
+    pub(crate) index: usize,
+    pub(crate) config: Config,
+}
+
+/// Vendors' libraries recognise their devices by private fields that follow the public ones.
+#[repr(C)]
+pub(crate) struct PaddedDevice(ibv_device, [usize; 32]);
+
+impl Backed for ibv_device {
+    type Visible = PaddedDevice;
+    type State = Listed;
+    const NAME: &str = "device";
+}
+
+/// Every device, for the life of the process and its forks.
+pub(crate) fn all() -> Result<&'static [Ptr<ibv_device>]> {
+    static ALL: OnceLock<softrnic_verbs::Result<Vec<Ptr<ibv_device>>>> = OnceLock::new();
+    let all = ALL.get_or_init(|| {
+        let configs = Config::from_env().inspect_err(|error| complain(error))?;
+        Ok(configs
+            .into_iter()
+            .enumerate()
+            .map(|(index, config)| Listed { index, config }.publish())
+            .collect())
+    });
+    Ok(all.as_deref().map_err(Clone::clone)?)
+}
+
+impl Listed {
+    fn publish(self) -> Ptr<ibv_device> {
+        let (node_type, transport_type) = match self.config.transport {
+            Transport::Iwarp => (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP),
+            _ => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+        };
+        let visible = ibv_device {
+            node_type,
+            transport_type,
+            name: to_c_chars(&self.config.name),
+            dev_name: to_c_chars(&self.node_name()),
+            dev_path: to_c_chars(&format!("/sys/class/infiniband_verbs/{}", self.node_name())),
+            ibdev_path: to_c_chars(&format!("/sys/class/infiniband/{}", self.config.name)),
+            ..Default::default()
+        };
+        Object::publish(PaddedDevice(visible, [0; _]), self)
+    }
+
+    /// The device's name in `/dev/infiniband`.
+    pub(crate) fn node_name(&self) -> String {
+        format!("uverbs{}", self.index)
+    }
+
+    /// This process's running device. Like a card, it outlasts the contexts opened on it.
+    pub(crate) fn start(&self) -> Result<Device> {
+        static RUNNING: PerProcess<Mutex<FxHashMap<usize, Device>>> = PerProcess::new();
+        let mut running = lock(RUNNING.get());
+        if let Some(device) = running.get(&self.index) {
+            return Ok(device.clone());
+        }
+        let device = Device::open(&self.config).inspect_err(|error| {
+            complain(format_args!("cannot start {}: {error}", self.config.name))
+        })?;
+        running.insert(self.index, device.clone());
+        Ok(device)
+    }
+
+    /// A context for this library's own questions.
+    pub(crate) fn inspect(&self) -> Result<Arc<dyn Verbs>> {
+        Ok(self.start()?.context()?)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_list(count: Ptr<c_int>) -> Ptr<Ptr<ibv_device>> {
+    guard(|| {
+        count.offer(0);
+        let devices = all()?;
+        count.offer(devices.len() as c_int);
+        Ok(Ptr::list(devices.iter().copied()))
+    })
+    .or_null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_free_device_list(list: Ptr<Ptr<ibv_device>>) {
+    list.free_list();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_name(device: Ptr<ibv_device>) -> Ptr<c_char> {
+    guard(|| Ok(Ptr::new(device.get("device")?.name.as_ptr().cast_mut()))).or_null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_guid(device: Ptr<ibv_device>) -> u64 {
+    guard(|| Ok(device.object()?.inspect()?.query_device()?.node_guid.to_be())).or_else(|_| 0)
+}
+
+/// The kernel has no index for this device, and -1 tells programs not to ask it over netlink.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_device_index(_device: Ptr<ibv_device>) -> c_int {
+    -1
+}

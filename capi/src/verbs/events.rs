@@ -1,0 +1,150 @@
+//! Completion channels and asynchronous events.
+
+use std::ffi::{c_int, c_void};
+
+use rustc_hash::FxHashMap;
+use softrnic_verbs::abi::*;
+use softrnic_verbs::{ChannelHandle, CqHandle, EventKind, NewChannel, Qpn, SrqHandle, Subject};
+
+use super::{call, destroy, members};
+use crate::boundary::{Fetched, Ptr, Result, Wakeup, guard, lock, next_event};
+
+members! {
+    ibv_comp_channel as "channel": ibv_comp_channel + NewChannel<ChannelHandle>;
+}
+
+/// The objects that events can name. The lock around this is held from fetching an event until it
+/// is counted, and from destroying an object until it is gone from here, so that neither overtakes
+/// the other.
+#[derive(Default)]
+pub(super) struct Subjects {
+    pub(super) cqs: FxHashMap<CqHandle, Ptr<ibv_cq>>,
+    pub(super) qps: FxHashMap<Qpn, Ptr<ibv_qp>>,
+    pub(super) srqs: FxHashMap<SrqHandle, Ptr<ibv_srq>>,
+}
+
+impl Subjects {
+    /// What C calls `subject`, now owed one acknowledgement more.
+    fn deliver(&self, subject: Subject) -> Result<ibv_event_element> {
+        let mut element = ibv_event_element::default();
+        match subject {
+            Subject::Cq(handle) => {
+                let cq = self.cqs.get(&handle).copied().unwrap_or_default();
+                cq.object()?.async_acks.delivered();
+                element.cq = cq.raw();
+            }
+            Subject::Qp(qpn) => {
+                let qp = self.qps.get(&qpn).copied().unwrap_or_default();
+                qp.object()?.acks.delivered();
+                element.qp = qp.raw();
+            }
+            Subject::Srq(handle) => {
+                let srq = self.srqs.get(&handle).copied().unwrap_or_default();
+                srq.object()?.acks.delivered();
+                element.srq = srq.raw();
+            }
+            Subject::Port(port) => element.port_num = port.into(),
+            _ => {}
+        }
+        Ok(element)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub(crate) extern "C" fn ibv_create_comp_channel(
+    context: Ptr<ibv_context>,
+) -> Ptr<ibv_comp_channel> {
+    call("create_channel", context, |context, _| {
+        let channel = context.verbs.create_channel()?;
+        let visible =
+            ibv_comp_channel { context: context.pointer().raw(), fd: channel.fd, refcnt: 0 };
+        Ok(context.adopt(visible, channel))
+    })
+    .or_null()
+}
+
+#[unsafe(no_mangle)]
+pub(crate) extern "C" fn ibv_destroy_comp_channel(channel: Ptr<ibv_comp_channel>) -> c_int {
+    destroy("destroy_channel", channel, |context, channel| {
+        Ok(context.verbs.destroy_channel(channel.handle)?)
+    })
+    .or_errno()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn ibv_get_cq_event(
+    channel: Ptr<ibv_comp_channel>,
+    cq_out: Ptr<Ptr<ibv_cq>>,
+    cq_context_out: Ptr<*mut c_void>,
+) -> c_int {
+    next_event(&|| {
+        call("next_cq_event", channel, |context, channel| {
+            cq_out.required("cq")?;
+            let subjects = lock(&context.subjects);
+            let Some(handle) = context.verbs.next_cq_event(channel.handle)? else {
+                return Ok(Fetched::Nothing(Wakeup::Socket(channel.fd)));
+            };
+            let pointer = subjects.cqs.get(&handle).copied().unwrap_or_default();
+            let cq = pointer.object()?;
+            cq.completion_acks.delivered();
+            cq_out.offer(pointer);
+            cq_context_out.offer(cq.read(|visible| visible.cq_context));
+            Ok(Fetched::Event(()))
+        })
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_ack_cq_events(cq: Ptr<ibv_cq>, count: u32) {
+    guard(|| cq.object().map(|cq| cq.completion_acks.acknowledged(count))).or_nothing();
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn ibv_get_async_event(
+    context: Ptr<ibv_context>,
+    event_out: Ptr<ibv_async_event>,
+) -> c_int {
+    next_event(&|| {
+        call("next_async_event", context, |context, _| {
+            event_out.required("event")?;
+            let subjects = lock(&context.subjects);
+            let Some(event) = context.verbs.next_async_event()? else {
+                return Ok(Fetched::Nothing(Wakeup::Socket(context.verbs.async_fd())));
+            };
+            let element = subjects.deliver(event.subject)?;
+            event_out.offer(ibv_async_event { element, event_type: event.kind as u32 });
+            Ok(Fetched::Event(()))
+        })
+    })
+    .or_minus_one()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_ack_async_event(event: Ptr<ibv_async_event>) {
+    use EventKind::*;
+    guard(|| {
+        let event = event.get("event")?;
+        // SAFETY: the union's pointers differ only in their type, which the event's kind tells.
+        let element = Ptr::new(unsafe { event.element.cq });
+        match EventKind::from_raw(event.event_type) {
+            Some(CqError) => element.object()?.async_acks.acknowledged(1),
+            Some(SrqError | SrqLimitReached) => {
+                element.cast::<ibv_srq>().object()?.acks.acknowledged(1)
+            }
+            Some(
+                QpFatal
+                | QpRequestError
+                | QpAccessError
+                | CommunicationEstablished
+                | SendQueueDrained
+                | PathMigrated
+                | PathMigrationError
+                | LastWqeReached,
+            ) => element.cast::<ibv_qp>().object()?.acks.acknowledged(1),
+            _ => {}
+        }
+        Ok(())
+    })
+    .or_nothing();
+}

@@ -1,0 +1,168 @@
+//! Posting lists of work requests, without allocating.
+
+use std::ffi::c_int;
+
+use arrayvec::ArrayVec;
+use softrnic_verbs::abi::*;
+use softrnic_verbs::*;
+
+use super::call;
+use super::context::Context;
+use crate::boundary::{Failure, Ptr, Result, slot, unsigned};
+
+/// How many requests go to the device at a time.
+const BATCH: usize = 32;
+
+pub(super) fn install(table: &mut verbs_context) {
+    table.context.ops.post_send = slot!(post_send(_, _, _));
+    table.context.ops.post_recv = slot!(post_recv(_, _, _));
+    table.context.ops.post_srq_recv = slot!(post_srq_recv(_, _, _));
+}
+
+/// Posts the linked list that starts at `first`, up to the first request that cannot be translated
+/// or that the device refuses, and points `bad_wr` at that one.
+#[inline]
+fn post_list<C, Wr>(
+    first: Ptr<C>,
+    bad_wr: Ptr<Ptr<C>>,
+    next: fn(&C) -> *mut C,
+    translate: impl Fn(&C) -> Result<Wr>,
+    post: impl Fn(&[Wr]) -> Result<(), PostError>,
+) -> Result<()> {
+    let mut cursor = first;
+    while cursor.present().is_some() {
+        let mut origins = ArrayVec::<_, BATCH>::new();
+        let mut requests = ArrayVec::<_, BATCH>::new();
+        let mut untranslatable = None;
+        while cursor.present().is_some() && !requests.is_full() {
+            let request = cursor.get("wr")?;
+            match translate(request) {
+                Ok(translated) => requests.push(translated),
+                Err(failure) => {
+                    untranslatable = Some(failure);
+                    break;
+                }
+            }
+            origins.push(cursor);
+            cursor = Ptr::new(next(request));
+        }
+        if !requests.is_empty() {
+            post(&requests).inspect_err(|refusal| bad_wr.offer(origins[refusal.index]))?;
+        }
+        if let Some(failure) = untranslatable {
+            bad_wr.offer(cursor);
+            return Err(failure);
+        }
+    }
+    Ok(())
+}
+
+fn entries<'call>(sg_list: *mut ibv_sge, num_sge: c_int) -> Result<&'call [Sge]> {
+    Ptr::new(sg_list).slice("sg_list", unsigned("num_sge", num_sge)? as usize)
+}
+
+impl Context {
+    pub(super) fn datagram_target(&self, ah: *mut ibv_ah, qpn: u32, qkey: u32) -> Result<UdTarget> {
+        Ok(UdTarget { ah: self.member(ah)?.state, qpn: Qpn::new(qpn), qkey })
+    }
+}
+
+fn operation(context: &Context, wr: &ibv_send_wr) -> Result<SendOp> {
+    // SAFETY: these members are plain numbers, and only the one that the opcode names is used.
+    let (rdma, atomic) = unsafe { (&wr.wr.rdma, &wr.wr.atomic) };
+    let place = || Remote { address: rdma.remote_addr, rkey: Key(rdma.rkey) };
+    let word = || Remote { address: atomic.remote_addr, rkey: Key(atomic.rkey) };
+    Ok(match wr.opcode {
+        IBV_WR_SEND => SendOp::Send,
+        IBV_WR_SEND_WITH_IMM => SendOp::SendWithImmediate(u32::from_be(wr.imm_data)),
+        IBV_WR_SEND_WITH_INV => SendOp::SendWithInvalidate(Key(wr.imm_data)),
+        IBV_WR_RDMA_WRITE => SendOp::Write(place()),
+        IBV_WR_RDMA_WRITE_WITH_IMM => {
+            SendOp::WriteWithImmediate(place(), u32::from_be(wr.imm_data))
+        }
+        IBV_WR_RDMA_READ => SendOp::Read(place()),
+        IBV_WR_ATOMIC_CMP_AND_SWP => {
+            SendOp::CompareSwap { remote: word(), compare: atomic.compare_add, swap: atomic.swap }
+        }
+        IBV_WR_ATOMIC_FETCH_AND_ADD => SendOp::FetchAdd(word(), atomic.compare_add),
+        IBV_WR_LOCAL_INV => SendOp::LocalInvalidate(Key(wr.imm_data)),
+        IBV_WR_BIND_MW => {
+            let bind = &wr.bind_mw;
+            context.bind(bind.mw, WindowType::Type2, Key(bind.rkey), &bind.bind_info)?
+        }
+        other => {
+            return Err(Failure::invalid(format!(
+                "opcode is {other}, but ibv_post_send takes IBV_WR_RDMA_WRITE (0) to IBV_WR_SEND_WITH_INV (9)"
+            )));
+        }
+    })
+}
+
+extern "C" fn post_send(
+    qp: Ptr<ibv_qp>,
+    first: Ptr<ibv_send_wr>,
+    bad_wr: Ptr<Ptr<ibv_send_wr>>,
+) -> c_int {
+    call("post_send", qp, |context, qp| {
+        let translate = |wr: &ibv_send_wr| {
+            let op = operation(context, wr)?;
+            let sges = match op {
+                // Programs leave the list of these unset.
+                SendOp::Bind(_) | SendOp::LocalInvalidate(_) => &[],
+                _ => entries(wr.sg_list, wr.num_sge)?,
+            };
+            let mut request =
+                SendWr::new(wr.wr_id, op, sges, SendFlags::from_bits_truncate(wr.send_flags));
+            if qp.qp_type == QpType::Ud && matches!(op, SendOp::Send | SendOp::SendWithImmediate(_))
+            {
+                // SAFETY: this is the member that a datagram's Send uses.
+                let ud = unsafe { &wr.wr.ud };
+                request.target =
+                    Some(context.datagram_target(ud.ah, ud.remote_qpn, ud.remote_qkey)?);
+            }
+            Ok(request)
+        };
+        // SAFETY: that inline entries are readable is the program's promise.
+        let post = |requests: &[SendWr<'_>]| unsafe { context.verbs.post_send(qp.qpn, requests) };
+        post_list(first, bad_wr, |wr| wr.next, translate, post)
+    })
+    .or_errno()
+}
+
+fn receive<'call>(wr: &ibv_recv_wr) -> Result<RecvWr<'call>> {
+    Ok(RecvWr { wr_id: wr.wr_id, sges: entries(wr.sg_list, wr.num_sge)? })
+}
+
+extern "C" fn post_recv(
+    qp: Ptr<ibv_qp>,
+    first: Ptr<ibv_recv_wr>,
+    bad_wr: Ptr<Ptr<ibv_recv_wr>>,
+) -> c_int {
+    call("post_recv", qp, |context, qp| {
+        post_list(
+            first,
+            bad_wr,
+            |wr| wr.next,
+            receive,
+            |batch| context.verbs.post_recv(qp.qpn, batch),
+        )
+    })
+    .or_errno()
+}
+
+extern "C" fn post_srq_recv(
+    srq: Ptr<ibv_srq>,
+    first: Ptr<ibv_recv_wr>,
+    bad_wr: Ptr<Ptr<ibv_recv_wr>>,
+) -> c_int {
+    call("post_srq_recv", srq, |context, srq| {
+        post_list(
+            first,
+            bad_wr,
+            |wr| wr.next,
+            receive,
+            |batch| context.verbs.post_srq_recv(srq.handle, batch),
+        )
+    })
+    .or_errno()
+}

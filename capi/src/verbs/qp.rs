@@ -1,0 +1,223 @@
+//! Queue pairs.
+
+use std::ffi::c_int;
+
+use softrnic_verbs::abi::*;
+use softrnic_verbs::{QpAttr, QpCaps, QpInit, QpState, QpType, Qpn};
+
+use super::builder::{self, Batch};
+use super::context::Context;
+use super::domain::Uses;
+use super::{ObjectOf, call, destroy, members};
+use crate::boundary::{Acks, Failure, Ptr, Result, Section, check_bits, lock, slot};
+
+members! {
+    ibv_qp as "qp": ibv_qp_ex + Qp;
+    ibv_qp_ex as "qp": ibv_qp_ex + Qp;
+}
+
+pub(crate) struct Qp {
+    pub(crate) qpn: Qpn,
+    pub(crate) qp_type: QpType,
+    pub(super) caps: QpCaps,
+    pub(super) acks: Acks,
+    /// The requests between `ibv_wr_start` and `ibv_wr_complete`.
+    pub(super) batch: Section<Batch>,
+    signal_all: bool,
+    _parent_domain: Option<Uses>,
+}
+
+pub(super) fn install(table: &mut verbs_context) {
+    table.create_qp_ex = slot!(create_qp_ex(_, _));
+}
+
+fn qp_type(raw: u32) -> Result<QpType> {
+    QpType::from_raw(raw).ok_or_else(|| match raw {
+        8 => Failure::unsupported("raw packet queue pairs"),
+        9 | 10 => Failure::unsupported("XRC queue pairs"),
+        0xff => Failure::unsupported("vendors' queue pair types"),
+        _ => Failure::invalid(format!(
+            "qp_type is {raw}, but must be IBV_QPT_RC, IBV_QPT_UC or IBV_QPT_UD"
+        )),
+    })
+}
+
+/// Creates a queue pair whose visible part starts as `builders`, and reports its sizes in `init`.
+fn create(
+    context: &Context,
+    pd: *mut ibv_pd,
+    init: Ptr<ibv_qp_init_attr>,
+    builders: ibv_qp_ex,
+) -> Result<Ptr<ibv_qp>> {
+    let attr = *init.get("qp_init_attr")?;
+    let qp_type = qp_type(attr.qp_type)?;
+    let domain = context.member(pd)?;
+    let cq = |name, cq| {
+        Ok::<_, Failure>(context.member(Ptr::<ibv_cq>::new(cq).required(name)?.raw())?.handle)
+    };
+    let mut wanted = QpInit::new(qp_type, cq("send_cq", attr.send_cq)?, attr.cap.into());
+    wanted.recv_cq = cq("recv_cq", attr.recv_cq)?;
+    wanted.srq = context.optional(attr.srq)?.map(|srq| srq.handle);
+    wanted.signal_all = attr.sq_sig_all != 0;
+    let info = context.verbs.create_qp(domain.handle, &wanted)?;
+    init.update("qp_init_attr", |attr| attr.cap = info.caps.into())?;
+
+    let qp_base = ibv_qp {
+        context: context.pointer().raw(),
+        qp_context: attr.qp_context,
+        pd,
+        send_cq: attr.send_cq,
+        recv_cq: attr.recv_cq,
+        srq: attr.srq,
+        handle: info.qpn.get(),
+        qp_num: info.qpn.get(),
+        state: QpState::Reset as u32,
+        qp_type: attr.qp_type,
+        ..Default::default()
+    };
+    let state = Qp {
+        qpn: info.qpn,
+        qp_type,
+        caps: info.caps,
+        acks: Acks::default(),
+        batch: Section::default(),
+        signal_all: wanted.signal_all,
+        _parent_domain: domain.hold(),
+    };
+    let qp = context.adopt(ibv_qp_ex { qp_base, ..builders }, state);
+    lock(&context.subjects).qps.insert(info.qpn, qp);
+    Ok(qp)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_qp(pd: Ptr<ibv_pd>, init: Ptr<ibv_qp_init_attr>) -> Ptr<ibv_qp> {
+    call("create_qp", pd, |context, _| create(context, pd.raw(), init, ibv_qp_ex::default()))
+        .or_null()
+}
+
+pub(crate) extern "C" fn create_qp_ex(
+    context: Ptr<ibv_context>,
+    init: Ptr<ibv_qp_init_attr_ex>,
+) -> Ptr<ibv_qp> {
+    call("create_qp", context, |context, _| {
+        let attr = init.get("qp_init_attr_ex")?;
+        let has = |bit| attr.comp_mask & bit != 0;
+        let qp_type = qp_type(attr.qp_type)?;
+        let known =
+            IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        check_bits("comp_mask", attr.comp_mask, known, libc::EOPNOTSUPP)?;
+        if !has(IBV_QP_INIT_ATTR_PD) {
+            return Err(Failure::invalid("comp_mask lacks IBV_QP_INIT_ATTR_PD"));
+        }
+        if has(IBV_QP_INIT_ATTR_CREATE_FLAGS) {
+            check_bits("create_flags", attr.create_flags, 0, libc::EOPNOTSUPP)?;
+        }
+        let builders = if has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+            builder::table(&context.attr, qp_type, attr.send_ops_flags)?
+        } else {
+            ibv_qp_ex::default()
+        };
+        create(context, attr.pd, init.cast(), builders)
+    })
+    .or_null()
+}
+
+/// Null for a queue pair that was created without `send_ops_flags`.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_qp_to_qp_ex(pointer: Ptr<ibv_qp>) -> Ptr<ibv_qp_ex> {
+    call("qp_to_qp_ex", pointer, |_, qp| {
+        Ok(if qp.read(|visible| visible.wr_start.is_some()) { pointer.cast() } else { Ptr::NULL })
+    })
+    .or_null()
+}
+
+impl Context {
+    /// Changes a queue pair, and the state that the program sees in it.
+    pub(crate) fn modify_qp(&self, qp: &ObjectOf<ibv_qp>, attr: &QpAttr) -> Result<()> {
+        self.verbs.modify_qp(qp.qpn, attr)?;
+        attr.state.inspect(|&state| qp.update(|visible| visible.qp_base.state = state as u32));
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_modify_qp(qp: Ptr<ibv_qp>, attr: Ptr<ibv_qp_attr>, mask: c_int) -> c_int {
+    const MIGRATED: u32 = 0;
+    call("modify_qp", qp, |context, qp| {
+        let attr = attr.get("attr")?;
+        let has = |bit| mask & bit != 0;
+        if has(IBV_QP_ALT_PATH) || has(IBV_QP_PATH_MIG_STATE) && attr.path_mig_state != MIGRATED {
+            return Err(Failure::unsupported("alternate paths"));
+        }
+        if has(IBV_QP_CAP) {
+            return Err(Failure::invalid("attr_mask has IBV_QP_CAP, but a QP cannot be resized"));
+        }
+        let known = (IBV_QP_DEST_QPN.cast_unsigned() << 1) - 1;
+        check_bits("attr_mask", mask.cast_unsigned(), known, libc::EOPNOTSUPP)?;
+        context.modify_qp(qp, &attr.masked(mask).map_err(Failure::Library)?)
+    })
+    .or_errno()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp(
+    qp: Ptr<ibv_qp>,
+    attr: Ptr<ibv_qp_attr>,
+    mask: c_int,
+    init: Ptr<ibv_qp_init_attr>,
+) -> c_int {
+    call("query_qp", qp, |context, qp| {
+        let (mut found, _) = ibv_qp_attr::with_mask(&context.verbs.query_qp(qp.qpn)?);
+        found.cur_qp_state = found.qp_state;
+        found.cap = qp.caps.into();
+        // The structure once ended before `rate_limit`, which is filled only on request.
+        let size = match mask & IBV_QP_RATE_LIMIT {
+            0 => std::mem::offset_of!(ibv_qp_attr, rate_limit),
+            _ => size_of::<ibv_qp_attr>(),
+        };
+        attr.write_sized("attr", &found, size)?;
+        if mask & IBV_QP_STATE != 0 {
+            qp.update(|visible| visible.qp_base.state = found.qp_state);
+        }
+        let created = qp.read(|ibv_qp_ex { qp_base, .. }| ibv_qp_init_attr {
+            qp_context: qp_base.qp_context,
+            send_cq: qp_base.send_cq,
+            recv_cq: qp_base.recv_cq,
+            srq: qp_base.srq,
+            cap: found.cap,
+            qp_type: qp_base.qp_type,
+            sq_sig_all: qp.signal_all.into(),
+        });
+        init.write("init_attr", created)
+    })
+    .or_errno()
+}
+
+#[unsafe(no_mangle)]
+pub(crate) extern "C" fn ibv_destroy_qp(qp: Ptr<ibv_qp>) -> c_int {
+    destroy("destroy_qp", qp, |context, qp| {
+        let mut subjects = lock(&context.subjects);
+        context.verbs.destroy_qp(qp.qpn)?;
+        subjects.qps.remove(&qp.qpn);
+        drop(subjects);
+        context.settle("destroy_qp", &qp.acks, "ibv_ack_async_event");
+        Ok(())
+    })
+    .or_errno()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_attach_mcast(qp: Ptr<ibv_qp>, gid: Ptr<[u8; 16]>, _lid: u16) -> c_int {
+    call("attach_multicast", qp, |context, qp| {
+        Ok(context.verbs.attach_multicast(qp.qpn, softrnic_verbs::Gid(*gid.get("gid")?))?)
+    })
+    .or_errno()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_detach_mcast(qp: Ptr<ibv_qp>, gid: Ptr<[u8; 16]>, _lid: u16) -> c_int {
+    call("detach_multicast", qp, |context, qp| {
+        Ok(context.verbs.detach_multicast(qp.qpn, softrnic_verbs::Gid(*gid.get("gid")?))?)
+    })
+    .or_errno()
+}

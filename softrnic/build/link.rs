@@ -1,0 +1,120 @@
+//! Links the archive into one library with every symbol, and makes the facades in front of it.
+//!
+//! A facade is empty but for the name and the symbol versions of one of rdma-core's libraries.
+//! Preloaded, it satisfies whatever asks for that library, by linking or by `dlopen`.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::{Result, run};
+
+const CORE: &str = "libsoftrnic.so";
+
+/// rdma-core versions its private interface by release, for now and for years to come.
+const PRIVATE_RELEASES: std::ops::RangeInclusive<u32> = 25..=99;
+
+/// Rust's own symbols, and the functions that are exported only under other names. Listing the
+/// exports instead would give the unversioned ones a version.
+const HIDDEN: &str = "_ZN*; _R*; rust_*; __rust*; __rdl_*; __rg_*; anon.*; softrnic_*;";
+
+/// The contents of `symbols.txt`, which explains its format.
+#[derive(Default)]
+struct Symbols {
+    nodes: Vec<Node>,
+    /// Each export, and the function behind it.
+    definitions: Vec<(String, String)>,
+}
+
+struct Node {
+    library: String,
+    version: String,
+    symbols: Vec<String>,
+}
+
+impl Symbols {
+    fn parse(text: &str) -> Self {
+        let mut parsed = Self::default();
+        let (mut versioned, mut function) = (false, None);
+        for line in text.lines().filter(|line| !line.starts_with('#')) {
+            if let Some(heading) = line.strip_prefix('[') {
+                let node = heading.trim_end_matches(']').split_once(' ');
+                versioned = node.is_some();
+                parsed.nodes.extend(node.map(|(library, version)| Node::new(library, version)));
+                continue;
+            }
+            let (target, names) = line.split_once(':').map_or((None, line), |(a, b)| (Some(a), b));
+            if !line.starts_with(' ') {
+                function = target;
+            }
+            for name in names.split_whitespace() {
+                parsed.definitions.push((name.into(), function.unwrap_or(name).into()));
+                if versioned && let Some(node) = parsed.nodes.last_mut() {
+                    node.symbols.push(name.into());
+                }
+            }
+        }
+        for release in PRIVATE_RELEASES {
+            parsed.nodes.push(Node::new("libibverbs", &format!("IBVERBS_PRIVATE_{release}")));
+            parsed
+                .definitions
+                .push((format!("verbs_register_driver_{release}"), "softrnic_zero".into()));
+        }
+        parsed
+    }
+}
+
+impl Node {
+    fn new(library: &str, version: &str) -> Self {
+        Self { library: library.into(), version: version.into(), symbols: Vec::new() }
+    }
+}
+
+/// Makes the libraries in `out`, and gives their names, the one with the symbols first.
+pub(crate) fn libraries(symbols: &Path, archive: &Path, out: &Path) -> Result<Vec<String>> {
+    let symbols = Symbols::parse(&fs::read_to_string(symbols)?);
+
+    let mut script = format!("SOFTRNIC {{ local: {HIDDEN} }};\n");
+    for node in symbols.nodes.iter().filter(|node| !node.symbols.is_empty()) {
+        script += &format!("{} {{ global: {}; }};\n", node.version, node.symbols.join("; "));
+    }
+    let mut core = linker(CORE, &script, out)?;
+    for (name, function) in &symbols.definitions {
+        core.arg(format!("-Wl,--undefined={function}"));
+        core.args((name != function).then(|| format!("-Wl,--defsym={name}={function}")));
+    }
+    // The device's threads outlive a `dlclose`. Calls inside the library stay inside it.
+    core.arg(
+        "-Wl,--gc-sections,--strip-debug,-Bsymbolic-functions,-z,nodelete,-z,defs,-z,noexecstack",
+    );
+    run(core.arg(archive).args([
+        "-Wl,--as-needed",
+        "-lgcc_s",
+        "-lpthread",
+        "-ldl",
+        "-lrt",
+        "-lm",
+    ]))?;
+
+    let mut names = vec![CORE.to_owned()];
+    for library in ["libibverbs", "librdmacm"] {
+        let nodes = symbols.nodes.iter().filter(|node| node.library == library);
+        let script: String = nodes.map(|node| format!("{} {{ }};\n", node.version)).collect();
+        for name in [format!("{library}.so.1"), format!("{library}.so")] {
+            let mut facade = linker(&name, &script, out)?;
+            run(facade.args(["-Wl,-rpath,$ORIGIN,--no-as-needed", CORE]))?;
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+/// The start of the command that links the library `name`.
+fn linker(name: &str, version_script: &str, out: &Path) -> Result<Command> {
+    let script = format!("{name}.map");
+    fs::write(out.join(&script), version_script)?;
+    let mut command = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    command.current_dir(out).args(["-shared", "-o", name]);
+    command.arg(format!("-Wl,-soname,{name},--version-script={script}"));
+    Ok(command)
+}

@@ -1,0 +1,39 @@
+//! Puts the drop-in libraries in front of a program.
+
+mod cache;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+use anyhow::{Result, bail};
+
+// `BUILD` names this build of the libraries. `FILES` has the one with the symbols, then the facades.
+include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+/// `off` preloads only the library with the symbols, and leaves rdma-core's own to be loaded too.
+const FACADES: &str = "SOFTRNIC_FACADES";
+
+/// The variables under which a program and its children use the drop-in libraries.
+pub(crate) fn environment() -> Result<Vec<(OsString, OsString)>> {
+    let wanted = match env::var_os(FACADES).unwrap_or_default().to_string_lossy().as_ref() {
+        "" | "on" => FILES.len(),
+        "off" => 1,
+        other => bail!("{FACADES} is '{other}', but must be on or off"),
+    };
+    let directory = cache::unpack(BUILD, FILES)?;
+    let ours = FILES.iter().take(wanted).map(|(name, _)| directory.join(name).into_os_string());
+    // The user's preloads stay first: a sanitizer's must, and a tracer wraps ours that way.
+    let preload = inherited("LD_PRELOAD").into_iter().chain(ours);
+    // AddressSanitizer otherwise refuses to start behind any preloaded library.
+    let asan =
+        [OsString::from("verify_asan_link_order=0")].into_iter().chain(inherited("ASAN_OPTIONS"));
+    Ok(vec![("LD_PRELOAD".into(), join(preload)), ("ASAN_OPTIONS".into(), join(asan))])
+}
+
+fn inherited(variable: &str) -> Option<OsString> {
+    env::var_os(variable).filter(|value| !value.is_empty())
+}
+
+fn join(items: impl Iterator<Item = OsString>) -> OsString {
+    items.collect::<Vec<_>>().join(OsStr::new(":"))
+}
