@@ -1,11 +1,13 @@
 //! The raw and kernel links, across a veth pair.
 
+use std::net::TcpStream;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use super::namespaces::{Namespace, with_hosts};
 use super::*;
 use crate::PortStatus;
+use crate::system::{TCP_SPACE, open_tcp};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -269,6 +271,25 @@ fn the_port_follows_its_interface() {
         a.send(b.at("10.77.0.2"), b"lost");
         assert_eq!(a.link.host().counters().send_discards, 1);
         assert!(!a.link.watch(true) && !a.is_woken());
+    });
+}
+
+#[test]
+fn a_tcp_link_gets_only_the_ports_that_it_claims() {
+    with_hosts(|a, b| {
+        b.enter();
+        let mut b = Resident(b, Process { link: open_tcp(&raw(false)).unwrap(), block: 0 });
+        b.until_status(|status| status.up);
+        let claim = |port| Claim::Port { space: TCP_SPACE, port };
+        assert!([7, 8].into_iter().all(|port| b.link.host().claim(claim(port)).unwrap()));
+        b.link.host().release(claim(7));
+        for (address, ip_len) in [("10.77.0.2", 20), ("fd77::2", 40)] {
+            a.enter();
+            (6..=8).for_each(|port| assert!(TcpStream::connect((address, port)).is_err()));
+            let mut ports = Vec::new();
+            b.link.receive(START, 16, &mut |arrival| ports.push(arrival.packet[ip_len + 3]));
+            assert_eq!(ports, [8]);
+        }
     });
 }
 
