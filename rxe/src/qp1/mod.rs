@@ -50,7 +50,7 @@ impl Qp1 {
         };
         let is_simulated = link.descriptors().is_none();
         Self {
-            management: Management::new(link.host(), facts, None, random.random()),
+            management: Management::new(link.host(), facts, config.traps_to, random.random()),
             channel_bells: BTreeMap::new(),
             agent_bells: BTreeMap::new(),
             testator: Testator::new(&config.name).filter(|_| !is_simulated),
