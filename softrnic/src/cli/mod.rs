@@ -4,6 +4,7 @@ mod conformance;
 mod decode;
 mod demo;
 mod doctor;
+mod dropin;
 mod executor;
 mod manual;
 mod options;

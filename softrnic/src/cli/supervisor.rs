@@ -23,6 +23,7 @@ impl Supervisor {
     /// Gives `command` the devices.
     pub(crate) fn equip(&self, command: &mut Command) -> Result<()> {
         command.envs(Config::to_env(self.prepared.devices()));
+        command.envs(super::dropin::environment()?);
         self.executor.equip(command);
         Ok(())
     }
