@@ -154,6 +154,10 @@ impl Verbs for Context {
         self.on_shared("alloc_mr", |shared| shared.alloc_mr(self.id, pd, max_segments))
     }
 
+    fn check_integrity(&self, mr: MrHandle) -> Result<Option<Mismatch>> {
+        self.on_shared("check_integrity", |shared| shared.check_integrity(self.id, mr))
+    }
+
     fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
         self.on_shared("dereg_mr", |shared| shared.dereg_mr(self.id, mr))
     }

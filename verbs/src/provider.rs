@@ -143,6 +143,12 @@ pub trait Verbs: Send + Sync {
         Err(Error::unsupported("fast registration"))
     }
 
+    /// Takes the first mismatch that a region with [`Integrity`] has met since it was last
+    /// registered or asked. A mismatch does not fail its transfer.
+    fn check_integrity(&self, _mr: MrHandle) -> Result<Option<Mismatch>> {
+        Err(Error::unsupported("integrity"))
+    }
+
     /// Brings in pages of on-demand regions.
     fn advise_mr(&self, _pd: PdHandle, _advice: Advice, _ranges: &[Sge]) -> Result<()> {
         Err(Error::unsupported("on-demand paging"))

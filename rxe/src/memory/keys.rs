@@ -9,6 +9,7 @@ use softrnic_verbs::{Access, DmHandle, Error, Key, PdHandle, Qpn, Result, Sge, W
 
 use super::Denial;
 use super::access::{Fault, Granted};
+use super::integrity::{Mismatches, Protected, Transfer};
 
 /// Index 0 stays free so that a zeroed key never works, and the last so that all ones never does.
 const INDEXES: Range<u32> = 1..(1 << 24) - 1;
@@ -71,18 +72,26 @@ pub(super) enum Backing {
     /// Pieces of plain regions, each with the offset at which it starts. They are looked up at
     /// every access, so deregistering one of them takes effect at once.
     Segments(Vec<(u64, Sge)>),
+    /// Segments whose blocks gain or lose their protection information on the way.
+    Protected(Box<Protected>),
 }
 
 /// Every region and window of a device, by its key's index.
 pub(crate) struct Keys {
     pub(super) entries: FxHashMap<u32, Entry>,
     pub(super) window_count: u32,
+    pub(super) mismatches: Mismatches,
     random: StdRng,
 }
 
 impl Keys {
     pub(crate) fn new(random: &mut StdRng) -> Self {
-        Self { entries: FxHashMap::default(), window_count: 0, random: StdRng::from_rng(random) }
+        Self {
+            entries: FxHashMap::default(),
+            window_count: 0,
+            mismatches: Mismatches::default(),
+            random: StdRng::from_rng(random),
+        }
     }
 
     pub(crate) fn region_count(&self) -> u32 {
@@ -149,16 +158,34 @@ impl Keys {
         }
     }
 
-    /// Calls `visit` for each run of memory behind a range, with its place in that range.
+    /// Calls `visit` for each run of memory behind a range, with its place in that range. A region
+    /// with integrity has no such runs, and is only checked.
     pub(super) fn visit(
         &self,
         who: Accessor,
         key: Key,
         address: u64,
         length: u64,
-        mut visit: impl FnMut(Granted, Range<usize>) -> Result<(), Fault>,
+        visit: impl FnMut(Granted, Range<usize>) -> Result<(), Fault>,
     ) -> Result<(), Denial> {
         let (mapping, offset) = self.resolve(who, key, address, length)?;
+        if let Backing::Protected(region) = &mapping.backing {
+            return Transfer { keys: self, who, key, region }.check(offset, length);
+        }
+        self.walk(who, key, mapping, offset, length, visit)
+    }
+
+    /// [`Self::visit`], for a range of `mapping` that has passed the checks.
+    pub(super) fn walk(
+        &self,
+        who: Accessor,
+        key: Key,
+        mapping: &Mapping,
+        offset: u64,
+        length: u64,
+        mut visit: impl FnMut(Granted, Range<usize>) -> Result<(), Fault>,
+    ) -> Result<(), Denial> {
+        let address = mapping.iova.wrapping_add(offset);
         let unmapped = |at: u64| Denial::Unmapped { key, address: address.wrapping_add(at) };
         let mut run = |mapping: &Mapping, offset: u64, done: u64, length: u64| {
             let Backing::Direct(memory) = mapping.backing else { return Err(unmapped(done)) };
@@ -209,7 +236,12 @@ impl Keys {
         address: u64,
         data: &mut [u8],
     ) -> Result<(), Denial> {
-        self.visit(who, key, address, data.len() as u64, |run, at| run.read(&mut data[at]))
+        let length = data.len() as u64;
+        let (mapping, offset) = self.resolve(who, key, address, length)?;
+        if let Backing::Protected(region) = &mapping.backing {
+            return Transfer { keys: self, who, key, region }.read(offset, data);
+        }
+        self.walk(who, key, mapping, offset, length, |run, at| run.read(&mut data[at]))
     }
 
     pub(crate) fn write(
@@ -220,7 +252,12 @@ impl Keys {
         data: &[u8],
     ) -> Result<(), Denial> {
         debug_assert!(who.writes());
-        self.visit(who, key, address, data.len() as u64, |run, at| run.write(&data[at]))
+        let length = data.len() as u64;
+        let (mapping, offset) = self.resolve(who, key, address, length)?;
+        if let Backing::Protected(region) = &mapping.backing {
+            return Transfer { keys: self, who, key, region }.write(offset, data);
+        }
+        self.walk(who, key, mapping, offset, length, |run, at| run.write(&data[at]))
     }
 
     /// Atomically replaces a word by `change` of it, and returns what it held.

@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod buffer;
 mod denial;
 mod device_memory;
+mod integrity;
 mod keys;
 mod regions;
 mod windows;

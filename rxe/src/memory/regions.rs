@@ -148,6 +148,7 @@ impl Shared {
             }
         }
         self.keys.entries.remove(&mr.0);
+        self.keys.mismatches.get_mut().remove(&mr.0);
         self.pds.remove_user(pd.0);
         Ok(())
     }

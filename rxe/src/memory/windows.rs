@@ -6,6 +6,7 @@ use softrnic_verbs::{
 };
 
 use super::denial::names;
+use super::integrity::protect;
 use super::keys::{Backing, Binding, Entry, Kind, Mapping};
 use super::{Accessor, Denial, Keys, total_length};
 use crate::core::{ContextId, Shared, exhausted, unknown};
@@ -165,7 +166,7 @@ impl Keys {
         registration: &FastRegistration,
         sges: &[Sge],
     ) -> Result<(), String> {
-        let &FastRegistration { key, iova, access, .. } = registration;
+        let &FastRegistration { key, iova, access, integrity, .. } = registration;
         let Some(entry @ &Entry { kind: kind @ Kind::FastRegion { max_segments }, .. }) =
             self.entries.get(&key.index())
         else {
@@ -207,8 +208,12 @@ impl Keys {
             segments.push((start, *sge));
             start += u64::from(sge.length);
         }
-        let mapping = Some(Mapping { iova, length, access, backing: Backing::Segments(segments) });
-        self.entries.insert(key.index(), Entry { key, pd, kind, mapping });
+        let mut mapping = Mapping { iova, length, access, backing: Backing::Segments(segments) };
+        if let Some(settings) = integrity {
+            mapping = protect(mapping, settings)?;
+        }
+        self.mismatches.get_mut().remove(&key.index());
+        self.entries.insert(key.index(), Entry { key, pd, kind, mapping: Some(mapping) });
         Ok(())
     }
 }

@@ -84,6 +84,9 @@ impl Core {
             QpType::Ud => shared.profile.require(Features::UD, "UD queue pairs")?,
             _ => {}
         }
+        if init.integrity {
+            shared.profile.require(Features::INTEGRITY, "integrity")?;
+        }
         shared.pds.get(owner, pd.0)?;
         shared.cqs.get(owner, init.send_cq.0)?;
         shared.cqs.get(owner, init.recv_cq.0)?;
@@ -104,6 +107,7 @@ impl Core {
             recv_cq: init.recv_cq,
             caps,
             signal_all: init.signal_all,
+            integrity: init.integrity,
             state: QpState::Reset,
             settings: Settings::default(),
             sq: SendQueue::default(),

@@ -29,6 +29,7 @@ pub(crate) struct Qp {
     pub(crate) recv_cq: CqHandle,
     pub(crate) caps: QpCaps,
     signal_all: bool,
+    integrity: bool,
     pub(crate) state: QpState,
     pub(crate) settings: Settings,
     pub(crate) sq: SendQueue,

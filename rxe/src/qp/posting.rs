@@ -201,6 +201,10 @@ impl Qp {
         let placements = Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT;
         match op {
             SendOp::Bind(bind) => self.check_bind(shared, bind),
+            SendOp::FastRegister(wanted) if wanted.integrity.is_some() && !self.integrity => {
+                let qpn = self.qpn;
+                Err(Error::invalid(format!("it has integrity, but QP {qpn} was created without")))
+            }
             SendOp::Flush { placement, .. }
                 if placement.is_empty() || !placements.contains(*placement) =>
             {

@@ -81,12 +81,22 @@ pub struct QpInit {
     pub caps: QpCaps,
     /// Whether every send completes, signaled or not.
     pub signal_all: bool,
+    /// Whether its fast registrations may have [`Integrity`](crate::Integrity).
+    pub integrity: bool,
 }
 
 impl QpInit {
     /// A queue pair with a receive queue of its own, whose queues both complete on `cq`.
     pub fn new(qp_type: QpType, cq: CqHandle, caps: QpCaps) -> Self {
-        Self { qp_type, send_cq: cq, recv_cq: cq, srq: None, caps, signal_all: false }
+        Self {
+            qp_type,
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            caps,
+            signal_all: false,
+            integrity: false,
+        }
     }
 }
 

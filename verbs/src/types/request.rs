@@ -2,7 +2,7 @@
 
 use bitflags::bitflags;
 
-use crate::{Access, AhHandle, Key, MrHandle, MwHandle, Qpn, WindowType};
+use crate::{Access, AhHandle, Integrity, Key, MrHandle, MwHandle, Qpn, WindowType};
 
 /// A scatter/gather entry: bytes of a local region. It has the layout of C's `ibv_sge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,12 +72,14 @@ pub struct FastRegistration {
     pub iova: u64,
     /// What may be done to it.
     pub access: Access,
+    /// How its blocks are protected. It needs a queue pair created for integrity.
+    pub integrity: Option<Integrity>,
 }
 
 impl FastRegistration {
     /// A registration under `key`, starting at `iova`.
     pub fn new(key: Key, iova: u64, access: Access) -> Self {
-        Self { key, iova, access }
+        Self { key, iova, access, integrity: None }
     }
 }
 
