@@ -29,7 +29,7 @@ use self::packets::{Outbox, Path};
 use self::ports::Ports;
 use crate::capture::Capture;
 use crate::fault::{self, Carrier, Injector, Rule};
-use crate::system::{self, Attachment};
+use crate::system::Attachment;
 use crate::{Link, Time};
 
 /// How long a peer on another host may stay silent although it is asked to answer.
@@ -65,12 +65,39 @@ pub enum End {
     Failed(i32),
 }
 
+/// Whose address a port may take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reuse {
+    /// Nobody's.
+    Never,
+    /// One that only the connections of an earlier owner still use.
+    #[default]
+    AfterConnections,
+    /// Also that of other ports that are shared and do not listen.
+    Shared,
+}
+
+/// The settings of a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    /// Whether an IPv6 wildcard leaves IPv4 alone.
+    pub ipv6_only: bool,
+    pub reuse: Reuse,
+}
+
 /// What is done to the traffic besides carrying it.
 #[derive(Clone, Debug, Default)]
 pub struct Observers<'a> {
     pub rules: &'a [Rule],
     pub seed: u64,
     pub capture: Option<Capture>,
+}
+
+impl Observers<'_> {
+    fn check(&self, carrier: Carrier) -> io::Result<()> {
+        let checked = self.rules.iter().try_for_each(|rule| rule.check(carrier));
+        checked.map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
+    }
 }
 
 enum Lower {
@@ -82,6 +109,8 @@ struct Stream {
     lower: Lower,
     /// Set once the owner has let go: when to stop trying to deliver the rest.
     linger_until: Option<Time>,
+    /// Whether it is to be reset once the peer has all of its bytes.
+    resets: bool,
     /// The earliest of its entries in [`Streams::timers`].
     armed: Option<Time>,
     is_ready: bool,
@@ -112,16 +141,16 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// The streams of a real host. Connections within the host always use the kernel's TCP.
-    pub fn open(attachment: &Attachment, observers: Observers<'_>) -> io::Result<Self> {
-        let Observers { rules, seed, capture } = observers;
+    /// The streams of a real host, on the link from [`open_tcp`](crate::system::open_tcp).
+    /// Connections within the host always use the kernel's TCP.
+    pub fn open(
+        mut link: Box<dyn Link>,
+        attachment: &Attachment,
+        observers: Observers<'_>,
+    ) -> io::Result<Self> {
         let is_raw = matches!(attachment, Attachment::Raw { .. });
-        let carrier = if is_raw { Carrier::OwnTcp } else { Carrier::KernelTcp };
-        for rule in rules {
-            let refusal = |error| io::Error::new(io::ErrorKind::InvalidInput, error);
-            rule.check(carrier).map_err(refusal)?;
-        }
-        let mut link = system::open_tcp(attachment)?;
+        observers.check(if is_raw { Carrier::OwnTcp } else { Carrier::KernelTcp })?;
+        let Observers { rules, seed, capture } = observers;
         let injector = Injector::new(rules, seed);
         let kernel = Kernel::new(attachment, &mut *link, injector, capture.clone())?;
         // Captures and faults go by single packets, so they rule out segmentation offload.
@@ -132,9 +161,11 @@ impl Streams {
     }
 
     /// Our own TCP alone, on a simulated link.
-    pub fn simulated(mut link: Box<dyn Link>, seed: u64) -> Self {
+    pub fn simulated(mut link: Box<dyn Link>, observers: Observers<'_>) -> io::Result<Self> {
+        observers.check(Carrier::OwnTcp)?;
+        let Observers { rules, seed, capture } = observers;
         let path = Path::new(link.host().status(), false);
-        Self::new(link, None, Some(path), seed)
+        Ok(Self::new(fault::wrap(link, rules, seed, capture), None, Some(path), seed))
     }
 
     fn new(link: Box<dyn Link>, kernel: Option<Kernel>, path: Option<Path>, secret: u64) -> Self {
@@ -159,9 +190,9 @@ impl Streams {
     pub fn bind(
         &mut self,
         address: SocketAddr,
-        ipv6_only: bool,
+        binding: Binding,
     ) -> io::Result<(PortId, SocketAddr)> {
-        self.ports.bind(self.kernel.as_ref(), self.link.host(), address, ipv6_only)
+        self.ports.bind(self.kernel.as_ref(), self.link.host(), address, binding)
     }
 
     /// Accepts connections to `port` from now on.
@@ -287,13 +318,19 @@ impl Streams {
         }
     }
 
-    /// Resets the connection and lets go of it.
+    /// Lets go of the stream, and resets it once what has been written is delivered.
+    pub fn reset(&mut self, now: Time, id: StreamId) {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.resets = true;
+            stream.linger_until.get_or_insert(now + LINGER);
+            stream.mark_dirty(id, &mut self.dirty);
+        }
+    }
+
+    /// Lets go of the stream, and resets it at once.
     pub fn abort(&mut self, now: Time, id: StreamId) {
-        self.touch(id);
-        match self.streams.get_mut(&id).map(|stream| &mut stream.lower) {
-            Some(Lower::Own(stream)) => stream.abort(),
-            Some(Lower::Kernel(stream)) => stream.abort(),
-            None => {}
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.lower.abort();
         }
         self.close(now, id);
     }
@@ -301,11 +338,7 @@ impl Streams {
     /// How many bytes and ends of streams the peers' TCPs have yet to acknowledge. A process that
     /// exits keeps the link going while this falls, since its TCP may die with it.
     pub fn undelivered(&self) -> usize {
-        let of = |stream: &Stream| match &stream.lower {
-            Lower::Own(stream) => stream.undelivered(),
-            Lower::Kernel(stream) => stream.undelivered(),
-        };
-        self.streams.values().map(of).sum()
+        self.streams.values().map(|stream| stream.lower.undelivered()).sum()
     }
 
     fn touch(&mut self, id: StreamId) {
@@ -315,9 +348,32 @@ impl Streams {
     }
 }
 
+impl Lower {
+    fn abort(&mut self) {
+        match self {
+            Self::Own(stream) => stream.abort(),
+            Self::Kernel(stream) => stream.abort(),
+        }
+    }
+
+    fn undelivered(&self) -> usize {
+        match self {
+            Self::Own(stream) => stream.undelivered(),
+            Self::Kernel(stream) => stream.undelivered(),
+        }
+    }
+}
+
 impl Stream {
     fn new(lower: Lower) -> Self {
-        Self { lower, linger_until: None, armed: None, is_ready: false, is_dirty: false }
+        Self {
+            lower,
+            linger_until: None,
+            resets: false,
+            armed: None,
+            is_ready: false,
+            is_dirty: false,
+        }
     }
 
     fn mark_dirty(&mut self, id: StreamId, dirty: &mut VecDeque<StreamId>) {

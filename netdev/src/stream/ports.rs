@@ -7,8 +7,8 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 use socket2::Socket;
 
-use super::PortId;
 use super::kernel::Kernel;
+use super::{Binding, PortId, Reuse};
 use crate::{Claim, Host};
 
 /// What a simulated host picks from.
@@ -21,7 +21,7 @@ pub(super) fn claim_of(port: u16) -> Claim {
 
 pub(super) struct Port {
     pub(super) address: SocketAddr,
-    ipv6_only: bool,
+    binding: Binding,
     /// `None` in a simulation, and once a connection has taken it.
     pub(super) socket: Option<Socket>,
     /// False once the owner has given it up, after which it lasts as long as it has users.
@@ -35,7 +35,7 @@ pub(super) struct Port {
 
 impl Port {
     fn covers(&self, destination: SocketAddr) -> bool {
-        let is_dual = self.address.is_ipv6() && !self.ipv6_only;
+        let is_dual = self.address.is_ipv6() && !self.binding.ipv6_only;
         self.address.ip().to_canonical() == destination.ip()
             || self.address.ip().is_unspecified()
                 && (is_dual || self.address.is_ipv4() == destination.is_ipv4())
@@ -71,19 +71,20 @@ impl Ports {
         kernel: Option<&Kernel>,
         host: &mut dyn Host,
         mut address: SocketAddr,
-        ipv6_only: bool,
+        binding: Binding,
     ) -> io::Result<(PortId, SocketAddr)> {
         // A port that only its old connections keep is free again, as it would be in the kernel.
         if let Some((id, port)) = self.find(address)
             && !port.is_bound
-            && (port.address, port.ipv6_only) == (address, ipv6_only)
+            && binding.reuse != Reuse::Never
+            && (port.address, port.binding.ipv6_only) == (address, binding.ipv6_only)
         {
             port.is_bound = true;
             return Ok((id, address));
         }
         self.last_id += 1;
         let id = PortId(self.last_id);
-        let socket = kernel.map(|kernel| kernel.bind(address, ipv6_only)).transpose()?;
+        let socket = kernel.map(|kernel| kernel.bind(address, binding)).transpose()?;
         if let Some(socket) = &socket {
             address.set_port(socket.local_addr()?.as_socket().ok_or_else(unknown)?.port());
         } else {
@@ -93,7 +94,7 @@ impl Ports {
         let is_open = socket.is_none();
         let port = Port {
             address,
-            ipv6_only,
+            binding,
             socket,
             is_bound: true,
             is_open,
@@ -145,7 +146,7 @@ impl Ports {
         if port.is_open {
             return Err(io::Error::from_raw_os_error(libc::EADDRINUSE));
         }
-        port.socket.take().map_or_else(|| kernel.bind(port.address, port.ipv6_only), Ok)
+        port.socket.take().map_or_else(|| kernel.bind(port.address, port.binding), Ok)
     }
 
     pub(super) fn unbind(&mut self, id: PortId, kernel: Option<&Kernel>, host: &mut dyn Host) {

@@ -11,6 +11,8 @@ use crate::{Arrival, Descriptors, Destination, Host, Link, Slot, Time};
 
 /// How long a listener rests when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How often a stream that waits to be reset looks whether its bytes have arrived.
+const DELIVERY_CHECK: Duration = Duration::from_millis(5);
 /// How many connections one listener accepts before others have their turn.
 const ACCEPT_BATCH: usize = 64;
 
@@ -122,11 +124,12 @@ impl Streams {
         stream.is_dirty = false;
         let is_released = stream.linger_until.is_some();
         let has_lingered = stream.linger_until.is_some_and(|until| until <= now);
+        if has_lingered || stream.resets && stream.lower.undelivered() == 0 {
+            stream.lower.abort();
+        }
         let (has_news, is_over, deadline) = match (&mut stream.lower, &mut self.kernel) {
             (Lower::Own(own), _) => {
-                if has_lingered {
-                    own.abort();
-                } else if is_released {
+                if is_released {
                     own.read(&mut |_| {});
                 }
                 let has_news = own.transmit(&mut *self.link, &mut self.outbox, now);
@@ -152,6 +155,7 @@ impl Streams {
         if has_news {
             stream.mark_ready(id, &mut self.events);
         }
+        let deadline = Time::earliest(deadline, stream.resets.then(|| now + DELIVERY_CHECK));
         // A later deadline leaves the timer as it is, so busy streams seldom touch the heap.
         if let Some(due) = Time::earliest(deadline, stream.linger_until)
             && stream.armed.is_none_or(|armed| due < armed)
@@ -195,6 +199,11 @@ impl Link for Streams {
             self.transmit(now, id);
         }
         self.link.flush(now);
+    }
+
+    fn drain(&mut self, now: Time) {
+        self.flush(now);
+        self.link.drain(now);
     }
 
     /// Delivers nothing: what arrives becomes [`Event`]s.

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::*;
+use crate::memory::Network;
 
 struct Bench {
     streams: Streams,
@@ -13,11 +14,15 @@ struct Bench {
 }
 
 fn kernel(rules: &[Rule]) -> io::Result<Streams> {
-    Streams::open(&Attachment::HostOnly, Observers { rules, ..Observers::default() })
+    let link = crate::system::open_tcp(&Attachment::HostOnly)?;
+    Streams::open(link, &Attachment::HostOnly, Observers { rules, ..Observers::default() })
 }
 
-fn benches() -> [Bench; 1] {
-    [kernel(&[]).unwrap()].map(Bench::new)
+fn benches() -> [Bench; 2] {
+    let mut kernel = kernel(&[]).unwrap();
+    let network = Network::default();
+    let link = network.attach(network.add_host(kernel.host().status().clone()));
+    [kernel, Streams::simulated(Box::new(link), Observers::default()).unwrap()].map(Bench::new)
 }
 
 impl Bench {
@@ -32,7 +37,7 @@ impl Bench {
 
     fn bind(&mut self) -> (PortId, SocketAddr) {
         let address = SocketAddr::new(self.address(), 0);
-        self.streams.bind(address, false).unwrap()
+        self.streams.bind(address, Binding::default()).unwrap()
     }
 
     fn connect(&mut self, to: SocketAddr) -> StreamId {
@@ -132,8 +137,8 @@ fn a_port_that_does_not_listen_refuses() {
 fn a_port_has_one_owner_and_is_free_again_while_its_connections_live() {
     for mut bench in benches() {
         let (_, _, address) = bench.pair();
-        let (port, _) = bench.streams.bind(address, false).unwrap();
-        let second = bench.streams.bind(address, false).unwrap_err();
+        let (port, _) = bench.streams.bind(address, Binding::default()).unwrap();
+        let second = bench.streams.bind(address, Binding::default()).unwrap_err();
         assert_eq!(second.kind(), io::ErrorKind::AddrInUse);
         bench.streams.listen(port).unwrap();
         bench.connect(address);

@@ -13,7 +13,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use socket2::{Domain, SockFilter, Socket, TcpKeepalive, Type};
 
 pub(super) use self::stream::KernelStream;
-use super::{KEEP_ALIVE, PortId, SILENCE_LIMIT, StreamId, plain};
+use super::{Binding, KEEP_ALIVE, PortId, Reuse, SILENCE_LIMIT, StreamId, plain};
 use crate::capture::Capture;
 use crate::fault::{Injector, Way};
 use crate::system::Attachment;
@@ -111,15 +111,15 @@ impl Kernel {
         address.is_loopback() || route_source() == Some(address)
     }
 
-    /// A socket that has `address` to itself, although closed connections may linger there.
-    pub(super) fn bind(&self, address: SocketAddr, ipv6_only: bool) -> io::Result<Socket> {
+    pub(super) fn bind(&self, address: SocketAddr, binding: Binding) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         if address.is_ipv6() {
-            socket.set_only_v6(ipv6_only)?;
+            socket.set_only_v6(binding.ipv6_only)?;
         }
-        socket.set_reuse_address(address.port() != 0)?;
+        socket.set_reuse_address(binding.reuse != Reuse::Never && address.port() != 0)?;
         socket.bind(&self.scoped(address).into())?;
-        socket.set_reuse_address(false)?;
+        // Two sockets share an address only while both have this set.
+        socket.set_reuse_address(binding.reuse == Reuse::Shared)?;
         Ok(socket)
     }
 
