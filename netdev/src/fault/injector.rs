@@ -31,7 +31,7 @@ pub struct Fate {
 
 impl Fate {
     /// Whether the bytes are to be damaged.
-    pub fn corrupts(&self) -> bool {
+    pub(super) fn corrupts(&self) -> bool {
         self.damage.is_some()
     }
 

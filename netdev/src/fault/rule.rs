@@ -109,12 +109,6 @@ impl Rule {
         &self.action
     }
 
-    /// Whether the rule's faults depend on the seed.
-    pub fn is_random(&self) -> bool {
-        matches!(&self.action, Action::Packet(rule)
-            if rule.chance < CERTAIN || rule.effect == Effect::Corrupt)
-    }
-
     /// Refuses a rule that could never act on `carrier`.
     pub fn check(&self, carrier: Carrier) -> Result<(), RuleError> {
         let Action::Packet(rule) = &self.action else { return Ok(()) };
