@@ -37,9 +37,7 @@ impl Context {
         verb: &'static str,
         run: impl FnOnce(&mut Engine) -> Result<T>,
     ) -> Result<T> {
-        self.device.driver.with(|engine| {
-            run(engine).inspect_err(|error| engine.core.shared.findings.refused(verb, error))
-        })
+        self.device.driver.with(|engine| engine.checked(verb, run))
     }
 
     fn on_shared<T>(
@@ -85,6 +83,9 @@ impl Drop for Context {
     fn drop(&mut self) {
         self.device.driver.with(|engine| {
             engine.close_event_channels(self.id);
+            if !self.device.is_inherited() {
+                engine.core.list_leaks(Some(self.id));
+            }
             engine.core.close_context(self.id, engine.link.host());
         });
     }
@@ -159,7 +160,9 @@ impl Verbs for Context {
     }
 
     fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
-        self.on_shared("dereg_mr", |shared| shared.dereg_mr(self.id, mr))
+        self.call("dereg_mr", |engine| {
+            engine.core.shared.dereg_mr(self.id, mr).map(|()| engine.core.after_dereg_mr(mr))
+        })
     }
 
     fn advise_mr(&self, pd: PdHandle, advice: Advice, ranges: &[Sge]) -> Result<()> {
@@ -244,7 +247,9 @@ impl Verbs for Context {
     fn poll_cq(&self, cq: CqHandle, completions: &mut [Completion]) -> Result<usize> {
         self.device.driver.poll(
             |engine| !engine.core.shared.cqs.get(self.id, cq.0).is_ok_and(|cq| cq.len() == 0),
-            |engine| engine.core.poll_cq(self.id, cq, completions),
+            |engine| {
+                engine.checked("poll_cq", |engine| engine.core.poll_cq(self.id, cq, completions))
+            },
             |polled| *polled == Ok(0),
         )
     }
@@ -316,12 +321,17 @@ impl Verbs for Context {
     fn post_srq_recv(&self, srq: SrqHandle, requests: &[RecvWr<'_>]) -> Result<(), PostError> {
         self.post("post_srq_recv", |core| {
             let srq = core.shared.srqs.get_mut(self.id, srq.0);
-            srq.map_err(|error| PostError::new(0, error))?.queue.post(requests)
+            let queue = &mut srq.map_err(|error| PostError::new(0, error))?.queue;
+            queue.post(requests, None, &mut core.shared.hooks)
         })
     }
 
     fn connection_manager(&self) -> Result<&dyn cm::ConnectionManager> {
         Ok(self)
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        self.device.driver.with(|engine| engine.core.shared.findings.list())
     }
 
     fn attach_multicast(&self, qp: Qpn, group: Gid) -> Result<()> {

@@ -37,10 +37,14 @@ impl Engine {
             rule.map_err(|error| Error::invalid(error.to_string()))
         };
         let rules = config.faults.iter().map(parse).collect::<Result<Vec<_>>>()?;
+        let profile = Arc::new(Profile::load(config.profile.as_deref())?);
         let capture = config.capture.as_deref().map(Capture::open).transpose()?;
         let mut link = fault::wrap(link, &rules, fault_seed, capture);
-        let (profile, port) = (Arc::new(Profile::default()), link.host().status().clone());
-        let core = Core::new(profile, config.transport, port, Findings::new(config.check), random);
+        let port = link.host().status().clone();
+        let mut core =
+            Core::new(profile, config.transport, port, Findings::new(config.check), random);
+        core.install_hooks(&rules);
+        let mut link = core.shared.hooks.faults.wrap(link);
         let qp1 = Qp1::new(config, &core.shared, &mut *link, random);
         Ok(Self { core, link, qp1 })
     }
@@ -68,29 +72,36 @@ impl Engine {
     /// left before the completion that goes with it can be polled.
     pub(crate) fn transmit(&mut self) {
         self.core.fail_overrun_qps();
-        self.core.transmit_packets(&mut *self.link);
+        if self.core.run_hooks() {
+            self.core.transmit_packets(&mut *self.link);
+        }
         self.core.fail_overrun_qps();
         self.transmit_mads();
         self.link.flush(self.core.shared.now);
-        self.core.shared.findings.publish();
     }
 
     /// Follows the host's changes.
     pub(crate) fn service(&mut self) {
         if self.link.service(self.now()) {
-            self.core.shared.update_port(self.link.host().status().clone());
+            let mut status = self.link.host().status().clone();
+            status.up &= !self.core.shared.hooks.faults.is_port_down();
+            self.core.shared.update_port(status);
             self.manage_port_change();
         }
     }
 
     /// When the engine next needs driving although no packet comes.
     pub(crate) fn deadline(&self) -> Option<Time> {
-        let timers = Time::earliest(self.core.deadline(), self.qp1.deadline());
+        let timers = Time::earliest(
+            self.core.deadline_with_hooks(self.core.deadline()),
+            self.qp1.deadline(),
+        );
         Time::earliest(timers, self.link.deadline())
     }
 
     /// One step of stopping. True while more steps would still deliver something.
     pub(crate) fn wind_down(&mut self) -> bool {
+        self.core.before_stop();
         self.end_connections();
         self.transmit();
         self.link.drain(self.now());

@@ -12,6 +12,7 @@ mod core;
 mod device;
 mod driver;
 mod engine;
+mod inject;
 mod iwarp;
 pub mod mad;
 mod memory;
@@ -21,7 +22,9 @@ pub mod qp1;
 mod queues;
 mod roce;
 pub mod sim;
+pub mod stat;
 
+pub use check::ledger;
 pub use config::Config;
 pub use device::Device;
 

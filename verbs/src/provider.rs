@@ -224,6 +224,11 @@ pub trait Verbs: Send + Sync {
         Err(Error::unsupported("multicast"))
     }
 
+    /// The mistakes that the device's checker has explained so far. Hardware has no checker.
+    fn findings(&self) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// The device's connection manager.
     fn connection_manager(&self) -> Result<&dyn ConnectionManager> {
         Err(Error::unsupported("connection management"))

@@ -26,7 +26,7 @@ pub(crate) use refusals::{exhausted, unknown, within};
 use table::Table;
 use timers::Timers;
 
-use crate::check::Findings;
+use crate::check::{Findings, Hooks};
 use crate::memory::{DeviceMemory, Keys};
 use crate::profile::Profile;
 use crate::qp::{QpNumbers, QueuePair};
@@ -72,6 +72,7 @@ pub(crate) struct Shared {
     pub(crate) for_management: Vec<Arrived>,
     pub(crate) counters: Counters,
     pub(crate) findings: Findings,
+    pub(crate) hooks: Hooks,
 }
 
 impl Core {
@@ -103,6 +104,7 @@ impl Core {
             for_management: Vec::new(),
             counters: Counters::default(),
             findings,
+            hooks: Hooks::default(),
             profile,
         };
         let (qps, groups) = Default::default();

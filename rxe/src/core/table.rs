@@ -53,6 +53,11 @@ impl<T> Table<T> {
         self.rows.values().map(|row| &row.value)
     }
 
+    /// Every object, with its handle and its context.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, ContextId, &T)> {
+        self.rows.iter().map(|(&handle, row)| (handle, row.owner, &row.value))
+    }
+
     pub(crate) fn add_user(&mut self, handle: u32) {
         if let Some(row) = self.rows.get_mut(&handle) {
             row.users += 1;

@@ -5,7 +5,7 @@
 //! or is the target of one-sided operations, which it may await by watching memory.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use softrnic_netdev::{Descriptors, Time};
 
 use super::{Driver, State, lifetime};
 use crate::engine::Engine;
+use crate::stat::Listener;
 
 /// How long the thread parks, and so the longest that packets wait once a program stops polling.
 const PARK: Duration = Duration::from_millis(1);
@@ -50,6 +51,8 @@ pub(super) struct Pacing {
     last_poll: Option<Time>,
     idle_since: Option<Time>,
     must_stop: bool,
+    /// Kept here so that a forked child closes it.
+    stat: Option<Listener>,
 }
 
 fn is_watchful(engine: &Engine) -> bool {
@@ -103,25 +106,28 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn start(driver: &Arc<Driver>) -> io::Result<Self> {
         let alarm = Arc::new(Alarm(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
-        let descriptors = {
+        lifetime::register(driver);
+        let (descriptors, stat_fd) = {
             let mut state = driver.lock();
+            let stat = Listener::open();
+            let stat_fd = stat.as_ref().map(|stat| stat.socket().as_raw_fd());
             state.pacing = Some(Pacing {
                 alarm: alarm.clone(),
                 posture: Posture::Awake,
                 last_poll: None,
                 idle_since: None,
                 must_stop: false,
+                stat,
             });
-            state.engine.link.descriptors()
+            (state.engine.link.descriptors(), stat_fd)
         };
         let descriptors =
             descriptors.ok_or_else(|| io::Error::other("the link has no descriptors"))?;
         let its_driver = driver.clone();
         let thread = without_signals(|| {
             let builder = std::thread::Builder::new().name("softrnic".into());
-            builder.spawn(move || run(&its_driver, &alarm, descriptors))
+            builder.spawn(move || run(&its_driver, &alarm, descriptors, stat_fd))
         })?;
-        lifetime::register(driver);
         Ok(Self { driver: driver.clone(), thread: Some(thread) })
     }
 }
@@ -156,11 +162,12 @@ fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     }
 }
 
-fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors) {
-    // SAFETY: the link keeps both open, and the driver keeps the link for as long as this runs.
-    let [control, packets] =
-        [descriptors.control, descriptors.packets].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
-    let (mut needs_service, mut last_wait) = (false, Time::default());
+fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors, stat: Option<RawFd>) {
+    // SAFETY: the driver keeps the link and the listener, and so these, for as long as this runs.
+    let [control, packets, stat] =
+        [descriptors.control, descriptors.packets, stat.unwrap_or(descriptors.control)]
+            .map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    let (mut needs_service, mut is_asked, mut last_wait) = (false, false, Time::default());
     loop {
         let mut state = driver.lock_last();
         let State { engine, pacing: Some(pacing) } = &mut *state else { return };
@@ -172,6 +179,11 @@ fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors) {
         }
         if std::mem::take(&mut needs_service) {
             engine.service();
+        }
+        if std::mem::take(&mut is_asked)
+            && let Some(stat) = &pacing.stat
+        {
+            stat.answer(&driver.name, &engine.core);
         }
         let is_busy = engine.receive();
         engine.transmit();
@@ -185,13 +197,15 @@ fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors) {
         let mut waits = [
             PollFd::new(&alarm.0, PollFlags::IN),
             PollFd::new(&control, PollFlags::IN),
+            PollFd::new(&stat, PollFlags::IN),
             PollFd::new(&packets, PollFlags::IN),
         ];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        rustix::event::poll(&mut waits[..2 + usize::from(is_on_link)], timeout.as_ref()).ok();
+        rustix::event::poll(&mut waits[..3 + usize::from(is_on_link)], timeout.as_ref()).ok();
         if !waits[0].revents().is_empty() {
             rustix::io::read(&alarm.0, &mut [0; 8]).ok();
         }
         needs_service = !waits[1].revents().is_empty();
+        is_asked = !waits[2].revents().is_empty();
     }
 }

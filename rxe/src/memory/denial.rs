@@ -11,16 +11,18 @@ pub(crate) enum Denial {
     Stale { key: Key, current: Key },
     #[error("key {0} grants nothing now: it was invalidated, or not yet bound or registered")]
     Unbound(Key),
-    #[error("key {0} belongs to another protection domain than the queue")]
+    #[error(
+        "key {0} belongs to another protection domain than the queue: register the memory in the queue's"
+    )]
     Domain(Key),
     #[error("key {key} is a type 2 window that only QP {owner} may use")]
     OtherQp { key: Key, owner: Qpn },
     #[error("key {0} is a window's, which cannot be an lkey")]
     WindowAsLocal(Key),
-    #[error("key {key} lacks {}: its access is {}", names(*.needed), names(*.granted))]
+    #[error("key {key} lacks {}: its access is {}. Add that flag where it is registered or bound", names(*.needed), names(*.granted))]
     Rights { key: Key, needed: Access, granted: Access },
     #[error(
-        "{length} bytes at {address:#x} are outside key {key}, which covers {size} bytes at {start:#x}"
+        "{length} bytes at {address:#x} are outside key {key}, which covers {size} bytes at {start:#x}: correct the address or length, or register more"
     )]
     Bounds { key: Key, address: u64, length: u64, start: u64, size: u64 },
     #[error("the memory at {address:#x} of key {key} is no longer mapped with the access it needs")]

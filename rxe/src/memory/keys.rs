@@ -10,6 +10,7 @@ use softrnic_verbs::{Access, DmHandle, Error, Key, PdHandle, Qpn, Result, Sge, W
 use super::Denial;
 use super::access::{Fault, Granted};
 use super::integrity::{Mismatches, Protected, Transfer};
+use crate::check::MemoryHooks;
 
 /// Index 0 stays free so that a zeroed key never works, and the last so that all ones never does.
 const INDEXES: Range<u32> = 1..(1 << 24) - 1;
@@ -82,6 +83,16 @@ pub(crate) struct Keys {
     pub(super) window_count: u32,
     pub(super) mismatches: Mismatches,
     random: StdRng,
+    pub(crate) hooks: MemoryHooks,
+}
+
+/// What may be shown of a region or window.
+pub(crate) struct Summary {
+    pub(crate) is_window: bool,
+    pub(crate) pd: PdHandle,
+    pub(crate) iova: u64,
+    pub(crate) length: u64,
+    pub(crate) access: Access,
 }
 
 impl Keys {
@@ -91,11 +102,26 @@ impl Keys {
             window_count: 0,
             mismatches: Mismatches::default(),
             random: StdRng::from_rng(random),
+            hooks: MemoryHooks::default(),
         }
     }
 
     pub(crate) fn region_count(&self) -> u32 {
         self.entries.len() as u32 - self.window_count
+    }
+
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = Summary> {
+        self.entries.values().map(|Entry { pd, kind, mapping, .. }| {
+            let (iova, length, access) =
+                mapping.as_ref().map(|m| (m.iova, m.length, m.access)).unwrap_or_default();
+            Summary {
+                is_window: matches!(kind, Kind::Window { .. }),
+                pd: *pd,
+                iova,
+                length,
+                access,
+            }
+        })
     }
 
     /// Adds an entry under a key that is random in all its 32 bits.
@@ -160,7 +186,7 @@ impl Keys {
 
     /// Calls `visit` for each run of memory behind a range, with its place in that range. A region
     /// with integrity has no such runs, and is only checked.
-    pub(super) fn visit(
+    pub(crate) fn visit(
         &self,
         who: Accessor,
         key: Key,
@@ -236,6 +262,7 @@ impl Keys {
         address: u64,
         data: &mut [u8],
     ) -> Result<(), Denial> {
+        self.hooks.settle();
         let length = data.len() as u64;
         let (mapping, offset) = self.resolve(who, key, address, length)?;
         if let Backing::Protected(region) = &mapping.backing {
@@ -255,7 +282,13 @@ impl Keys {
         let length = data.len() as u64;
         let (mapping, offset) = self.resolve(who, key, address, length)?;
         if let Backing::Protected(region) = &mapping.backing {
+            self.hooks.settle();
             return Transfer { keys: self, who, key, region }.write(offset, data);
+        }
+        if self.hooks.is_active {
+            let write =
+                |run, at: Range<usize>| self.hooks.write(who, mapping.access, run, &data[at]);
+            return self.walk(who, key, mapping, offset, length, write);
         }
         self.walk(who, key, mapping, offset, length, |run, at| run.write(&data[at]))
     }
@@ -269,9 +302,11 @@ impl Keys {
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Denial> {
         debug_assert!(who.writes());
+        self.hooks.settle();
         let mut found = None;
         self.visit(who, key, address, 8, |run, at| {
             if at.len() == 8 && run.address().is_multiple_of(8) {
+                self.hooks.note_write(who, run, 8);
                 found = Some(run.update(&change)?);
             }
             Ok(())

@@ -147,6 +147,7 @@ impl Shared {
                 self.device_memory.remove_user(dm.0);
             }
         }
+        self.keys.hooks.settle();
         self.keys.entries.remove(&mr.0);
         self.keys.mismatches.get_mut().remove(&mr.0);
         self.pds.remove_user(pd.0);
@@ -188,6 +189,7 @@ impl Shared {
         check_registration(&self.profile, range, memory, access)?;
         let kind = Kind::Region { bound_windows: 0, device_memory: None };
         let mapping = Some(direct(range, memory, access));
+        self.keys.hooks.settle();
         self.keys.entries.insert(mr.0, Entry { key, pd, kind, mapping });
         self.pds.remove_user(old_pd.0);
         self.pds.add_user(pd.0);

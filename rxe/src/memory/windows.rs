@@ -59,6 +59,7 @@ impl Shared {
 impl Keys {
     /// Makes a window or fast registration grant nothing.
     fn revoke(&mut self, index: u32) {
+        self.hooks.settle();
         let Some(entry) = self.entries.get_mut(&index) else { return };
         entry.mapping = None;
         if let Kind::Window { bound_to, .. } = &mut entry.kind

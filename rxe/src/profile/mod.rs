@@ -1,8 +1,30 @@
 //! The limits, features and habits of the NIC that a device imitates.
 
-use softrnic_verbs::{DeviceAttr, Features};
+mod file;
+mod keys;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod timing;
 
-/// What a device reports and enforces.
+use std::path::Path;
+
+pub(crate) use placement::Placement;
+use softrnic_verbs::{Completion, DeviceAttr, Error, Features, Key, Qpn, Result, WcOpcode};
+pub(crate) use timing::{Finished, Timing};
+
+/// The text of each built-in profile. The first is the base of the others.
+const BUILT_IN: [(&str, &str); 7] = [
+    ("default", include_str!("builtin/default.toml")),
+    ("connectx5", include_str!("builtin/connectx5.toml")),
+    ("e810", include_str!("builtin/e810.toml")),
+    ("qedr", include_str!("builtin/qedr.toml")),
+    ("rxe", include_str!("builtin/rxe.toml")),
+    ("siw", include_str!("builtin/siw.toml")),
+    ("strict", include_str!("builtin/strict.toml")),
+];
+
+/// What a device reports and enforces. It displays as a profile file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     /// Limits and features. The device fills in its identity and transport.
@@ -17,41 +39,79 @@ pub struct Profile {
     pub relaxed_placement: bool,
     /// On iWARP, a Read's local buffer needs remote write access.
     pub read_sink_needs_remote_write: bool,
+    source: String,
+    not_modelled: String,
 }
 
 impl Default for Profile {
-    /// A ConnectX-5's limits, with every feature and the protocol's longest message.
     fn default() -> Self {
+        Self::load(None).expect("the built-in profiles are valid")
+    }
+}
+
+impl Profile {
+    /// The built-in profile of this name, or else the one in this file.
+    pub fn load(name: Option<&str>) -> Result<Self> {
+        let mut profile =
+            file::load(name.unwrap_or("default"), Path::new(""), 0).map_err(Error::invalid)?;
+        profile.drop_unusable_features();
+        Ok(profile)
+    }
+
+    pub fn is_built_in(name: &str) -> bool {
+        BUILT_IN.iter().any(|(known, _)| *known == name)
+    }
+
+    /// What the default profile starts from.
+    fn blank() -> Self {
         let mut device = DeviceAttr::default();
         device.features = Features::all();
-        device.max_mr_size = u64::MAX;
-        device.max_qp = 262_144;
-        device.max_qp_wr = 32_768;
-        device.max_sge = 30;
-        device.max_sge_rd = 30;
-        device.max_inline_data = 828;
-        device.max_cq = 16_777_216;
-        device.max_cqe = 4_194_303;
-        device.max_mr = 16_777_216;
-        device.max_mw = 16_777_216;
-        device.max_pd = 8_388_608;
-        device.max_ah = 2_147_483_647;
-        device.max_qp_rd_atom = 16;
-        device.max_qp_init_rd_atom = 16;
-        device.max_srq = 8_388_608;
-        device.max_srq_wr = 32_767;
-        device.max_srq_sge = 31;
-        device.max_mcast_grp = 8192;
-        device.max_mcast_qp_attach = 240;
-        device.max_fast_reg_segments = 65_536;
-        device.max_dm_size = 131_072;
         Self {
             device,
-            max_msg_size: 1 << 31,
+            max_msg_size: 0,
             garbage_in_errors: false,
             unusual_timing: false,
             relaxed_placement: false,
             read_sink_needs_remote_write: false,
+            source: String::new(),
+            not_modelled: String::new(),
         }
     }
+
+    /// Programs look at either a limit or its feature, so the two must agree.
+    fn drop_unusable_features(&mut self) {
+        let device = &mut self.device;
+        let windows = Features::WINDOW_TYPE_1 | Features::WINDOW_TYPE_2;
+        if device.max_mw == 0 || !device.features.intersects(windows) {
+            device.features -= windows;
+            device.max_mw = 0;
+        }
+        if device.max_srq == 0 {
+            device.features -= Features::SRQ_RESIZE;
+            (device.max_srq_wr, device.max_srq_sge) = (0, 0);
+        }
+        if device.max_ah == 0 || !device.features.contains(Features::UD) {
+            device.features -= Features::UD;
+            (device.max_ah, device.max_mcast_grp) = (0, 0);
+        }
+        if device.max_mcast_grp == 0 || device.max_mcast_qp_attach == 0 {
+            (device.max_mcast_grp, device.max_mcast_qp_attach) = (0, 0);
+        }
+        if device.max_fast_reg_segments == 0 {
+            device.features -= Features::FAST_REGISTRATION;
+        }
+    }
+}
+
+/// Gives a wrong value to every field that a failed completion leaves undefined.
+pub(crate) fn garble(completion: &mut Completion) {
+    const GARBAGE: u32 = 0xdead_beef;
+    let is_receive = matches!(completion.opcode, WcOpcode::Receive | WcOpcode::ReceiveWrite);
+    completion.opcode = if is_receive { WcOpcode::Send } else { WcOpcode::Receive };
+    completion.byte_len = GARBAGE;
+    completion.immediate = Some(GARBAGE);
+    completion.invalidated = Some(Key(GARBAGE));
+    completion.source_qpn = Qpn::new(GARBAGE);
+    completion.has_grh = true;
+    completion.timestamp = GARBAGE.into();
 }

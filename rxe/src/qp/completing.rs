@@ -1,7 +1,8 @@
 //! What every transport does with a request: begin it, move its data, and complete or fail it.
 
 use softrnic_verbs::{
-    Access, Completion, EventKind, QpState, QpType, SendFlags, SendOp, Status, Subject, WcOpcode,
+    Access, Completion, EventKind, QpState, QpType, SendFlags, SendOp, Status, Subject, Transport,
+    WcOpcode,
 };
 
 use super::{Qp, Receives};
@@ -30,15 +31,15 @@ impl Qp {
                     self.doom(index, failure);
                 }
             }
-            let wqe = &mut self.sq.wqes[index];
+            let wqe = &self.sq.wqes[index];
             if wqe.failure.is_none() && !wqe.is_local() {
                 return true;
             }
-            if index > 0 {
+            if index > 0 || shared.hooks.is_active && self.is_delayed(shared) {
                 return false;
             }
-            match wqe.failure.take().map_or_else(|| self.run_local(shared), |failure| Err(*failure))
-            {
+            let failure = self.sq.wqes[0].failure.take();
+            match failure.map_or_else(|| self.run_local(shared), |failure| Err(*failure)) {
                 Ok(()) => self.complete_send(shared),
                 Err(failure) => self.fail_send(shared, failure),
             }
@@ -66,7 +67,13 @@ impl Qp {
             let explanation = format!("it has {} bytes, but {limit} {}", wqe.length, allowed.end());
             return Err(Failure::new(Status::LocalLength, Cause::MessageLength, explanation));
         }
-        let needs = if wqe.fills_local_data() { Access::LOCAL_WRITE } else { Access::empty() };
+        let mut needs = if wqe.fills_local_data() { Access::LOCAL_WRITE } else { Access::empty() };
+        if shared.profile.read_sink_needs_remote_write
+            && shared.transport == Transport::Iwarp
+            && matches!(wqe.op, SendOp::Read(_))
+        {
+            needs |= Access::REMOTE_WRITE;
+        }
         shared.keys.check_list(self.local(needs), wqe.sges()).map_err(local_protection)
     }
 
@@ -204,6 +211,9 @@ impl Qp {
         solicited: bool,
         describe: impl FnOnce(&mut Completion),
     ) {
+        if self.fails_by_rule(shared) {
+            return;
+        }
         let Some(wqe) = self.receiving.take() else { return };
         let mut completion = self.completion(wqe.wr_id, Status::Success, WcOpcode::Receive);
         describe(&mut completion);
@@ -213,8 +223,10 @@ impl Qp {
 
     /// Fails the claimed receive, and with it the QP.
     pub(crate) fn fail_receive(&mut self, shared: &mut Shared, failure: Failure) {
-        if let Some(wqe) = &self.receiving {
-            self.explain(shared, WcOpcode::Receive, wqe.wr_id, &failure);
+        if let Some(wqe) = &mut self.receiving {
+            wqe.failure = None;
+            let wr_id = wqe.wr_id;
+            self.explain(shared, WcOpcode::Receive, wr_id, &failure);
         }
         self.complete_receive(shared, false, |completion| completion.status = failure.status);
         self.enter_error(shared);

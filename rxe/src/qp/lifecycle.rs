@@ -158,6 +158,9 @@ impl QueuePair {
     pub(super) fn reset(&mut self, shared: &mut Shared) {
         self.stop_transport(shared);
         let qp = &mut self.qp;
+        if shared.hooks.is_active {
+            shared.after_reset(qp.qpn);
+        }
         let mut receives_in_use = usize::from(qp.receiving.take().is_some());
         if std::mem::take(&mut qp.unpolled) > 0 {
             for cq in [qp.send_cq, qp.recv_cq] {

@@ -41,6 +41,9 @@ impl Core {
         if outcome.is_err() && all_or_none {
             qp.sq.wqes.truncate(before);
         }
+        if shared.hooks.is_active {
+            qp.after_post_send(shared, before);
+        }
         qp.flush(shared);
         qp.schedule(shared);
         outcome
@@ -62,7 +65,7 @@ impl Core {
             let message = format!("QP {qpn} is in RESET, but takes receives only from INIT on");
             return Err(refuse(Error::invalid(message)));
         }
-        let outcome = queue.post(requests);
+        let outcome = queue.post(requests, Some(qpn), &mut shared.hooks);
         pair.qp.flush(shared);
         outcome
     }

@@ -9,6 +9,7 @@ use softrnic_verbs::{
 
 use crate::check::Cause;
 use crate::core::{ContextId, Core, EventQueue, Shared, within};
+use crate::profile::Finished;
 
 /// One thread serves them all, but programs expect to have a choice.
 pub(crate) const COMP_VECTORS: u32 = 4;
@@ -126,6 +127,11 @@ impl Shared {
         frees: Frees,
         solicited: bool,
     ) {
+        if self.hooks.is_active
+            && self.holds_back(Finished { owner, cq: handle, completion, frees })
+        {
+            return;
+        }
         let Ok(cq) = self.cqs.get_mut(owner, handle.0) else { return };
         if cq.has_overrun {
             return;
@@ -172,7 +178,7 @@ impl Core {
     ) -> Result<usize> {
         for (count, place) in out.iter_mut().enumerate() {
             let cq = self.shared.cqs.get_mut(owner, handle.0)?;
-            let Some((completion, frees)) = cq.entries.pop_front() else {
+            let Some((mut completion, frees)) = cq.entries.pop_front() else {
                 if cq.has_overrun && count == 0 {
                     let message = format!("completion queue {} has overrun", handle.0);
                     return Err(Error::new(libc::EOVERFLOW, message));
@@ -181,6 +187,9 @@ impl Core {
             };
             if let Some(pair) = self.qps.get_mut(&completion.qpn) {
                 pair.qp.free_slots(&mut self.shared, frees);
+                if self.shared.hooks.is_active {
+                    pair.qp.after_poll(&mut self.shared, &mut completion, frees);
+                }
             }
             *place = completion;
         }

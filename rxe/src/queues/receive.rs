@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
-use softrnic_verbs::{Error, PdHandle, PostError, QueueLevel, RecvWr, Result};
+use softrnic_verbs::{Error, PdHandle, PostError, Qpn, QueueLevel, RecvWr, Result};
 
+use super::Failure;
+use crate::check::Hooks;
 use crate::core::within;
 use crate::memory::{Sges, total_length};
 
@@ -13,6 +15,8 @@ pub(crate) struct RecvWqe {
     pub(crate) pd: PdHandle,
     pub(crate) sges: Sges,
     pub(crate) capacity: u64,
+    /// Set if a fault rule has it fail.
+    pub(crate) failure: Option<Box<Failure>>,
 }
 
 pub(crate) struct ReceiveQueue {
@@ -33,9 +37,21 @@ impl ReceiveQueue {
         }
     }
 
-    pub(crate) fn post(&mut self, requests: &[RecvWr<'_>]) -> Result<(), PostError> {
+    /// `qpn` is the queue's QP, unless it is shared.
+    pub(crate) fn post(
+        &mut self,
+        requests: &[RecvWr<'_>],
+        qpn: Option<Qpn>,
+        hooks: &mut Hooks,
+    ) -> Result<(), PostError> {
+        let old_head = self.level.head;
         let mut numbered = requests.iter().enumerate();
-        numbered.try_for_each(|(i, wr)| self.post_one(wr).map_err(|error| PostError::new(i, error)))
+        let outcome = numbered
+            .try_for_each(|(i, wr)| self.post_one(wr).map_err(|error| PostError::new(i, error)));
+        if hooks.is_active {
+            hooks.faults.on_receives(qpn, self, old_head);
+        }
+        outcome
     }
 
     fn post_one(&mut self, request: &RecvWr<'_>) -> Result<()> {
@@ -55,6 +71,7 @@ impl ReceiveQueue {
             pd: self.pd,
             sges: Sges::from_slice(request.sges),
             capacity: total_length(request.sges),
+            failure: None,
         });
         self.level.head += 1;
         Ok(())

@@ -70,6 +70,9 @@ pub(super) fn receive(
         return;
     }
     if !qp.claim_receive(shared) {
+        if headers.bth.dest_qp == qp.qpn {
+            qp.explain_lost_message(shared);
+        }
         return;
     }
     let length = GRH_LEN + data.len();

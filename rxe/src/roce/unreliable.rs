@@ -81,7 +81,7 @@ impl Unreliable {
         let Err(refusal) = self.inbound.place(qp, shared, headers, data) else { return };
         self.inbound = Inbound::Between;
         let (cause, why) = match refusal {
-            Refusal::NotReady => return,
+            Refusal::NotReady => return qp.explain_lost_message(shared),
             Refusal::Receive(failure) => return qp.fail_receive(shared, failure),
             Refusal::Invalid(why) => (Cause::InvalidRequest, why),
             Refusal::Access(denial) => (Cause::RemoteKey, denial.to_string()),

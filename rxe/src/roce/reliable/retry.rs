@@ -5,7 +5,7 @@ use std::time::Duration;
 use softrnic_netdev::Time;
 use softrnic_verbs::{Psn, Status};
 
-use crate::check::Cause;
+use crate::check::{Cause, RnrWait};
 use crate::core::Shared;
 use crate::qp::Qp;
 use crate::queues::Failure;
@@ -35,6 +35,7 @@ pub(super) enum Due {
 pub(super) struct Retry {
     retries_used: u8,
     rnr_retries_used: u8,
+    rnr_wait: RnrWait,
     /// When the oldest packet in flight counts as lost.
     timeout_at: Option<Time>,
     /// The end of the wait that an RNR NAK asked for.
@@ -157,6 +158,8 @@ impl Retry {
                 ));
             }
             self.rnr_retries_used += 1;
+        } else {
+            self.rnr_wait.on_nak(qp, shared);
         }
         (self.retries_used, self.probes_sent, self.is_recovering) = (0, 0, false);
         self.limit_flight(0);

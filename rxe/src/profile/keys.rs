@@ -1,0 +1,117 @@
+//! The keys of a profile file. Files outlive releases, so none is ever renamed or removed.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use softrnic_verbs::Features;
+
+use super::Profile;
+
+/// The newest version of the format.
+pub(super) const VERSION: u64 = 1;
+
+/// C reports counts as `int`.
+const COUNT: u64 = i32::MAX as u64;
+/// Keys and QP numbers have 24 bits.
+const NUMBERED: u64 = 1 << 24;
+const LIST: u64 = 1024;
+
+pub(super) struct Limit {
+    pub(super) name: &'static str,
+    pub(super) allowed: RangeInclusive<u64>,
+    pub(super) get: fn(&Profile) -> u64,
+    pub(super) set: fn(&mut Profile, u64),
+}
+
+macro_rules! limit {
+    ($field:ident, $allowed:expr) => {
+        Limit {
+            name: stringify!($field),
+            allowed: $allowed,
+            get: |profile| profile.device.$field as _,
+            set: |profile, value| profile.device.$field = value as _,
+        }
+    };
+}
+
+/// Named as `ibv_devinfo -v` names them. Those that may be 0 are of optional objects.
+pub(super) const LIMITS: &[Limit] = &[
+    limit!(max_mr_size, 1..=u64::MAX),
+    limit!(max_qp, 1..=NUMBERED),
+    limit!(max_qp_wr, 1..=COUNT),
+    limit!(max_sge, 1..=LIST),
+    limit!(max_sge_rd, 1..=LIST),
+    limit!(max_inline_data, 0..=1 << 16),
+    limit!(max_cq, 1..=COUNT),
+    limit!(max_cqe, 1..=COUNT),
+    limit!(max_mr, 1..=COUNT),
+    limit!(max_mw, 0..=COUNT),
+    limit!(max_pd, 1..=COUNT),
+    limit!(max_ah, 0..=COUNT),
+    limit!(max_qp_rd_atom, 1..=255),
+    limit!(max_qp_init_rd_atom, 1..=255),
+    limit!(max_srq, 0..=COUNT),
+    limit!(max_srq_wr, 0..=COUNT),
+    limit!(max_srq_sge, 0..=LIST),
+    limit!(max_mcast_grp, 0..=COUNT),
+    limit!(max_mcast_qp_attach, 0..=COUNT),
+    limit!(max_fast_reg_segments, 0..=NUMBERED),
+    limit!(max_dm_size, 0..=1 << 30),
+    Limit {
+        name: "max_msg_sz",
+        allowed: 1..=1 << 31,
+        get: |profile| profile.max_msg_size.into(),
+        set: |profile, value| profile.max_msg_size = value as u32,
+    },
+];
+
+pub(super) const FEATURES: &[(&str, Features)] = &[
+    ("atomics", Features::ATOMICS),
+    ("window_type_1", Features::WINDOW_TYPE_1),
+    ("window_type_2", Features::WINDOW_TYPE_2),
+    ("invalidate", Features::INVALIDATE),
+    ("fast_registration", Features::FAST_REGISTRATION),
+    ("srq_resize", Features::SRQ_RESIZE),
+    ("on_demand_paging", Features::ON_DEMAND_PAGING),
+    ("atomic_write", Features::ATOMIC_WRITE),
+    ("flush", Features::FLUSH),
+    ("timestamps", Features::TIMESTAMPS),
+    ("reregistration", Features::REREGISTRATION),
+    ("uc", Features::UC),
+    ("ud", Features::UD),
+    ("integrity", Features::INTEGRITY),
+];
+
+type Switch = fn(&mut Profile) -> &mut bool;
+
+pub(super) const BEHAVIOURS: &[(&str, Switch)] = &[
+    ("garbage_in_errors", |profile| &mut profile.garbage_in_errors),
+    ("unusual_timing", |profile| &mut profile.unusual_timing),
+    ("relaxed_placement", |profile| &mut profile.relaxed_placement),
+    ("read_sink_needs_remote_write", |profile| &mut profile.read_sink_needs_remote_write),
+];
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "version = {VERSION}")?;
+        for (key, text) in [("source", &self.source), ("not_modelled", &self.not_modelled)] {
+            writeln!(f, "{key} = {}", toml::Value::from(text.as_str()))?;
+        }
+        writeln!(f, "\n[limits]")?;
+        for limit in LIMITS {
+            match (limit.get)(self) {
+                value @ ..=COUNT => writeln!(f, "{} = {value}", limit.name)?,
+                value => writeln!(f, "{} = {value:#x}", limit.name)?,
+            }
+        }
+        writeln!(f, "\n[features]")?;
+        for &(name, feature) in FEATURES {
+            writeln!(f, "{name} = {}", self.device.features.contains(feature))?;
+        }
+        writeln!(f, "\n[behaviour]")?;
+        let mut copy = self.clone();
+        BEHAVIOURS
+            .iter()
+            .try_for_each(|(name, switch)| writeln!(f, "{name} = {}", switch(&mut copy)))
+    }
+}
