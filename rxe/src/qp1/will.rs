@@ -5,20 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
+use std::io::{self, BufReader, IoSlice, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
-};
 use softrnic_netdev::Claim;
+use softrnic_netdev::system::unix::{self, Call};
 use softrnic_wire::Gid;
 use softrnic_wire::mad::{MAD_LEN, Mad};
 
@@ -67,42 +61,37 @@ impl Slot {
 pub(crate) struct Testator {
     device: String,
     /// Until the first connection, when it is called.
-    executor: Option<SocketAddr>,
-    deposited: Option<(UnixStream, File)>,
+    executor: Option<String>,
+    deposited: Option<(OwnedFd, File)>,
     /// By communication ID.
     slots: BTreeMap<u32, usize>,
     free: Vec<usize>,
 }
 
 /// Hands a new memory file to the executor.
-fn deposit(executor: &SocketAddr, device: &str) -> io::Result<(UnixStream, File)> {
-    let socket = UnixStream::connect_addr(executor)?;
-    let file = File::from(memfd_create("softrnic-will", MemfdFlags::CLOEXEC)?);
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, files) = (SendAncillaryBuffer::new(&mut space), [file.as_fd()]);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    sendmsg(&socket, &[IoSlice::new(device.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
-    Ok((socket, file))
+fn deposit(executor: &str, device: &str) -> Option<(OwnedFd, File)> {
+    let Call::Connected(socket) = unix::call(executor) else { return None };
+    let file = File::from(memfd_create("softrnic-will", MemfdFlags::CLOEXEC).ok()?);
+    unix::send(&socket, &[IoSlice::new(device.as_bytes())], &[file.as_fd()]).ok()?;
+    Some((socket, file))
 }
 
 impl Testator {
     /// `None` unless `softrnic run` watches over this process.
     pub(crate) fn new(device: &str) -> Option<Self> {
-        let executor = SocketAddr::from_abstract_name(std::env::var(EXECUTOR_VARIABLE).ok()?).ok();
+        let executor = Some(std::env::var(EXECUTOR_VARIABLE).ok()?);
         let (slots, free) = Default::default();
         Some(Self { device: device.into(), executor, deposited: None, slots, free })
     }
 
     /// Whether somebody still waits to read the will. The executor never writes, it only closes.
     pub(crate) fn has_executor(&self) -> bool {
-        self.deposited.as_ref().is_some_and(|(socket, _)| {
-            recv(socket, &mut [0], RecvFlags::DONTWAIT) == Err(rustix::io::Errno::AGAIN)
-        })
+        self.deposited.as_ref().is_some_and(|(socket, _)| unix::receive(socket, &mut [0]).is_ok())
     }
 
     pub(crate) fn record(&mut self, connection: u32, farewell: Option<&Outgoing>) {
         if let Some(executor) = self.executor.take() {
-            self.deposited = deposit(&executor, &self.device).ok();
+            self.deposited = deposit(&executor, &self.device);
         }
         let Some((_, file)) = &self.deposited else { return };
         let index = match (self.slots.remove(&connection), farewell) {
@@ -135,17 +124,11 @@ impl Will {
     }
 
     /// Reads from a socket that the process has closed. `None` if nothing is left to say.
-    pub fn read(socket: &UnixStream) -> io::Result<Option<Self>> {
+    pub fn read(socket: &OwnedFd) -> io::Result<Option<Self>> {
         let mut name = [0; 256];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        let len = recvmsg(socket, &mut [IoSliceMut::new(&mut name)], &mut control, flags)?.bytes;
-        let file = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut files) => files.next().map(File::from),
-            _ => None,
-        });
-        let Some(file) = file else { return Ok(None) };
+        let received = unix::receive(socket, &mut name).ok().flatten();
+        let Some((len, mut files)) = received else { return Ok(None) };
+        let Some(file) = files.pop().map(File::from) else { return Ok(None) };
         let count = file.metadata()?.len() / size_of::<Slot>() as u64;
         let (mut reader, mut slot, mut farewells) =
             (BufReader::new(file), Slot::zeroed(), Vec::new());

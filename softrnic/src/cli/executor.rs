@@ -2,13 +2,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::net::sockopt;
+use softrnic_netdev::system::unix;
 use softrnic_rxe::qp1::will::{EXECUTOR_VARIABLE, Will};
 use softrnic_rxe::{Config, Device};
 
@@ -22,9 +21,8 @@ pub(crate) struct Executor {
 impl Executor {
     /// The thread inherits the caller's signal mask and network namespace.
     pub(crate) fn start(devices: &[Config]) -> io::Result<Self> {
-        let socket_name = format!("softrnic/executor/{:016x}", RandomState::new().hash_one(()));
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
-        listener.set_nonblocking(true)?;
+        let socket_name = format!("executor/{:016x}", RandomState::new().hash_one(()));
+        let listener = unix::listen(&socket_name)?.ok_or(io::ErrorKind::AddrInUse)?;
         let (stopped, stop) = io::pipe()?;
         let devices = devices.to_vec();
         let thread = thread::Builder::new().name("executor".into()).spawn(move || {
@@ -49,8 +47,8 @@ impl Drop for Executor {
     }
 }
 
-fn attend(listener: &UnixListener, stopped: &PipeReader, devices: &[Config]) -> io::Result<()> {
-    let mut living: Vec<UnixStream> = Vec::new();
+fn attend(listener: &OwnedFd, stopped: &PipeReader, devices: &[Config]) -> io::Result<()> {
+    let mut living: Vec<OwnedFd> = Vec::new();
     loop {
         let mut watched =
             vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
@@ -65,20 +63,15 @@ fn attend(listener: &UnixListener, stopped: &PipeReader, devices: &[Config]) -> 
             }
         }
         match (ready[0], ready[1]) {
-            (_, true) => living.extend(admit(listener)?),
+            // A will is sent with our privileges, and these are only our own user's.
+            (_, true) => living.extend(unix::callers(listener)),
             (true, false) => return Ok(()),
             (false, false) => {}
         }
     }
 }
 
-/// A will is sent with our privileges, so only our own user may leave one.
-fn admit(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
-    let (socket, _) = listener.accept()?;
-    Ok((sockopt::socket_peercred(&socket)?.uid == rustix::process::geteuid()).then_some(socket))
-}
-
-fn execute(socket: &UnixStream, devices: &[Config]) -> anyhow::Result<()> {
+fn execute(socket: &OwnedFd, devices: &[Config]) -> anyhow::Result<()> {
     let Some(will) = Will::read(socket)? else { return Ok(()) };
     if let Some(config) = devices.iter().find(|config| config.name == will.device) {
         will.execute(&Device::open(&Config { faults: Vec::new(), ..config.clone() })?);
