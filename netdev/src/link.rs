@@ -89,4 +89,9 @@ pub trait Link: Send {
 
     /// The host that the link belongs to.
     fn host(&mut self) -> &mut dyn Host;
+
+    /// The byte streams, if this is the link of an iWARP device.
+    fn streams(&mut self) -> Option<&mut crate::stream::Streams> {
+        None
+    }
 }

@@ -145,7 +145,7 @@ impl Config {
                 format!("use 1 to {MAX_NAME_LEN} letters, digits, '_', '-' and '.', '.' not first");
             return Err(Setting::Name.refuse(&self.name, advice));
         }
-        Ok(())
+        self.mpa.parse::<crate::iwarp::MpaOptions>().map(drop)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use softrnic_netdev::system::{self, Attachment};
-use softrnic_verbs::{Error, Result, Verbs};
+use softrnic_verbs::{Error, Result, Transport, Verbs};
 
 use crate::Config;
 use crate::config::LinkKind;
@@ -22,7 +22,7 @@ pub struct Device {
     _worker: Option<Arc<Worker>>,
 }
 
-fn attachment(config: &Config) -> Attachment {
+pub(crate) fn attachment(config: &Config) -> Attachment {
     let offload = config.offload;
     match (config.netdev.clone(), config.link) {
         (None, _) => Attachment::HostOnly,
@@ -39,7 +39,9 @@ impl Device {
         let mut random = StdRng::try_from_os_rng().map_err(|error| {
             Error::new(libc::EIO, format!("no random numbers for keys: {error}"))
         })?;
-        let link = system::open(&attachment(config))?;
+        let open =
+            if config.transport == Transport::Iwarp { system::open_tcp } else { system::open };
+        let link = open(&attachment(config))?;
         let engine = Engine::new(config, link, config.seed.unwrap_or(0), &mut random)?;
         let driver = Driver::new(&config.name, engine, Clock::Monotonic);
         let worker = Worker::start(&driver)?;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 use softrnic_netdev::capture::Capture;
 use softrnic_netdev::fault::{self, Carrier, Rule};
+use softrnic_netdev::stream::Observers;
 use softrnic_netdev::{Link, Time};
-use softrnic_verbs::{Error, Result};
+use softrnic_verbs::{Error, Result, Transport};
 
 use crate::Config;
 use crate::check::Findings;
 use crate::core::Core;
+use crate::iwarp::{self, Iwarp};
 use crate::profile::Profile;
 use crate::qp1::Qp1;
 
@@ -21,6 +23,7 @@ pub(crate) struct Engine {
     pub(crate) core: Core,
     pub(crate) link: Box<dyn Link>,
     pub(crate) qp1: Qp1,
+    pub(crate) iwarp: Iwarp,
 }
 
 impl Engine {
@@ -37,16 +40,27 @@ impl Engine {
             rule.map_err(|error| Error::invalid(error.to_string()))
         };
         let rules = config.faults.iter().map(parse).collect::<Result<Vec<_>>>()?;
-        let profile = Arc::new(Profile::load(config.profile.as_deref())?);
+        let mut profile = Profile::load(config.profile.as_deref())?;
         let capture = config.capture.as_deref().map(Capture::open).transpose()?;
-        let mut link = fault::wrap(link, &rules, fault_seed, capture);
-        let port = link.host().status().clone();
-        let mut core =
-            Core::new(profile, config.transport, port, Findings::new(config.check), random);
+        let is_iwarp = config.transport == Transport::Iwarp;
+        let mut link = if is_iwarp {
+            iwarp::narrow_profile(&mut profile);
+            iwarp::add_streams(
+                config,
+                link,
+                Observers { rules: &rules, seed: fault_seed, capture },
+            )?
+        } else {
+            fault::wrap(link, &rules, fault_seed, capture)
+        };
+        let (port, findings) = (link.host().status().clone(), Findings::new(config.check));
+        let mut core = Core::new(Arc::new(profile), config.transport, port, findings, random);
         core.install_hooks(&rules);
-        let mut link = core.shared.hooks.faults.wrap(link);
+        if !is_iwarp {
+            link = core.shared.hooks.faults.wrap(link);
+        }
         let qp1 = Qp1::new(config, &core.shared, &mut *link, random);
-        Ok(Self { core, link, qp1 })
+        Ok(Self { core, link, qp1, iwarp: Iwarp::new(config.mpa.parse()?) })
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -64,6 +78,9 @@ impl Engine {
             link.host().count_receive_errors(errors(core) - errors_before);
         }
         core.run_timers();
+        if let Some((mut rnic, ids)) = self.rnic() {
+            rnic.receive(ids);
+        }
         self.receive_mads();
         count > 0
     }
@@ -73,7 +90,10 @@ impl Engine {
     pub(crate) fn transmit(&mut self) {
         self.core.fail_overrun_qps();
         if self.core.run_hooks() {
-            self.core.transmit_packets(&mut *self.link);
+            match self.rnic() {
+                Some((mut rnic, ids)) => rnic.transmit(ids),
+                None => self.core.transmit_packets(&mut *self.link),
+            }
         }
         self.core.fail_overrun_qps();
         self.transmit_mads();
@@ -92,16 +112,22 @@ impl Engine {
 
     /// When the engine next needs driving although no packet comes.
     pub(crate) fn deadline(&self) -> Option<Time> {
-        let timers = Time::earliest(
-            self.core.deadline_with_hooks(self.core.deadline()),
-            self.qp1.deadline(),
-        );
-        Time::earliest(timers, self.link.deadline())
+        let core = self.core.deadline_with_hooks(self.core.deadline());
+        let deadlines = [core, self.qp1.deadline(), self.iwarp.deadline(), self.link.deadline()];
+        deadlines.into_iter().flatten().min()
     }
 
     /// One step of stopping. True while more steps would still deliver something.
     pub(crate) fn wind_down(&mut self) -> bool {
         self.core.before_stop();
+        if let Some((mut rnic, ids)) = self.rnic() {
+            rnic.close_all(ids);
+            // TCP gets on only while its acknowledgements are read.
+            self.receive();
+            self.transmit();
+            self.link.drain(self.now());
+            return self.link.streams().is_some_and(|streams| streams.undelivered() > 0);
+        }
         self.end_connections();
         self.transmit();
         self.link.drain(self.now());

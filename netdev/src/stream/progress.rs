@@ -252,4 +252,8 @@ impl Link for Streams {
     fn host(&mut self) -> &mut dyn Host {
         self.link.host()
     }
+
+    fn streams(&mut self) -> Option<&mut Streams> {
+        Some(self)
+    }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Cause {
     PeerSilent,
     PeerNotReady,
     BadResponse,
+    /// An FPDU has a wrong CRC or marker.
+    DamagedStream,
     WrongQkey,
     WrongAddress,
     BufferChanged,
@@ -52,6 +54,7 @@ impl Cause {
             Self::PeerSilent => "peer-silent",
             Self::PeerNotReady => "peer-not-ready",
             Self::BadResponse => "bad-response",
+            Self::DamagedStream => "damaged-stream",
             Self::WrongQkey => "wrong-qkey",
             Self::WrongAddress => "wrong-address",
             Self::BufferChanged => "buffer-changed",

@@ -11,6 +11,8 @@ use super::{Driver, State};
 
 /// The longest that a stopping device waits for its last packets to leave.
 const WIND_DOWN_LIMIT: Duration = Duration::from_millis(500);
+/// The same on iWARP, where completed sends may still be in TCP's buffers.
+const DELIVERY_LIMIT: Duration = Duration::from_secs(10);
 const WIND_DOWN_STEP: Duration = Duration::from_micros(200);
 
 static RUNNING: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());
@@ -93,8 +95,10 @@ impl Driver {
     pub(super) fn wind_down(&self) {
         let start = Instant::now();
         self.blocked.fetch_add(1, Ordering::Relaxed);
-        while start.elapsed() < WIND_DOWN_LIMIT {
+        let mut limit = WIND_DOWN_LIMIT;
+        while start.elapsed() < limit {
             if let Some(mut state) = self.try_lock() {
+                limit = state.engine.link.streams().map_or(limit, |_| DELIVERY_LIMIT);
                 state.engine.core.shared.now = self.clock.now();
                 if !state.engine.wind_down() {
                     break;

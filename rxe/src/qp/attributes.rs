@@ -5,6 +5,7 @@ use softrnic_verbs::{Access, Error, QpAttr, QpState, Qpn, Queue, QueueLevel, Res
 
 use super::{Receives, Settings, transitions};
 use crate::core::{ContextId, Core, Path, Shared, within};
+use crate::iwarp;
 
 /// Refuses values out of range, and resolves the address if there is one.
 fn check_values(shared: &Shared, attr: &QpAttr, host: &mut dyn Host) -> Result<Option<Path>> {
@@ -66,7 +67,15 @@ impl Core {
         let from = pair.qp.state;
         let to = attr.state.unwrap_or(from);
         let about_qp = |error: Error| Error::new(error.errno(), format!("QP {qpn}: {error}"));
-        transitions::check(pair.qp.qp_type, from, attr).map_err(about_qp)?;
+        let attr = &if shared.is_iwarp() {
+            let Some(change) = iwarp::admit_change(from, attr).map_err(about_qp)? else {
+                return Ok(());
+            };
+            change
+        } else {
+            transitions::check(pair.qp.qp_type, from, attr).map_err(about_qp)?;
+            *attr
+        };
         if pair.qp.is_draining() && !matches!(to, QpState::Reset | QpState::Error) {
             return Err(about_qp(Error::invalid(format!(
                 "it cannot go from SQD to {to} while {} requests are still under way: wait for \

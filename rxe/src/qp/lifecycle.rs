@@ -123,7 +123,10 @@ impl Core {
         if let Some(srq) = init.srq {
             shared.srqs.add_user(srq.0);
         }
-        self.qps.insert(qpn, Box::new(QueuePair { qp, transport: Transport::new(init.qp_type) }));
+        self.qps.insert(
+            qpn,
+            Box::new(QueuePair { qp, transport: Transport::new(shared, init.qp_type) }),
+        );
         Ok(QpInfo::new(qpn, caps))
     }
 
@@ -177,6 +180,6 @@ impl QueuePair {
         qp.state = QpState::Reset;
         qp.settings = Settings::default();
         qp.sq = SendQueue::default();
-        self.transport = Transport::new(qp.qp_type);
+        self.transport = Transport::new(shared, qp.qp_type);
     }
 }

@@ -208,6 +208,9 @@ impl Qp {
                 let qpn = self.qpn;
                 Err(Error::invalid(format!("it has integrity, but QP {qpn} was created without")))
             }
+            SendOp::SendWithImmediate(_) if shared.is_iwarp() => Err(Error::invalid(
+                "opcode asks for Send with immediate data, which iWARP has only for Write",
+            )),
             SendOp::Flush { placement, .. }
                 if placement.is_empty() || !placements.contains(*placement) =>
             {

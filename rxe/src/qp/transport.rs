@@ -4,6 +4,7 @@ use softrnic_verbs::{EventKind, Psn, QpAttr, QpState, QpType, Subject};
 
 use super::Qp;
 use crate::core::Shared;
+use crate::iwarp::Attachment;
 use crate::roce::{Datagrams, Reliable, Unreliable};
 
 /// A queue pair with the protocol state under it.
@@ -16,11 +17,13 @@ pub(crate) enum Transport {
     Rc(Box<Reliable>),
     Uc(Unreliable),
     Ud(Datagrams),
+    Iwarp(Attachment),
 }
 
 impl Transport {
-    pub(super) fn new(qp_type: QpType) -> Self {
+    pub(super) fn new(shared: &Shared, qp_type: QpType) -> Self {
         match qp_type {
+            _ if shared.is_iwarp() => Self::Iwarp(Attachment::default()),
             QpType::Uc => Self::Uc(Unreliable::default()),
             QpType::Ud => Self::Ud(Datagrams::default()),
             _ => Self::Rc(Box::default()),
@@ -33,6 +36,7 @@ impl Transport {
             Self::Rc(rc) => rc.psns(),
             Self::Uc(uc) => uc.psns(),
             Self::Ud(ud) => (ud.psn, Psn::default()),
+            Self::Iwarp(_) => Default::default(),
         }
     }
 }
@@ -44,13 +48,16 @@ impl QueuePair {
             Transport::Rc(rc) => rc.set_psns(attr.sq_psn, attr.rq_psn),
             Transport::Uc(uc) => uc.set_psns(attr.sq_psn, attr.rq_psn),
             Transport::Ud(ud) => ud.psn = attr.sq_psn.unwrap_or(ud.psn),
+            Transport::Iwarp(_) => {}
         }
     }
 
     /// Has the transport let go of the peer: the QP is about to be failed, reset or destroyed.
     pub(super) fn stop_transport(&mut self, shared: &mut Shared) {
-        if let Transport::Rc(rc) = &mut self.transport {
-            rc.stop(&self.qp, shared);
+        match &mut self.transport {
+            Transport::Rc(rc) => rc.stop(&self.qp, shared),
+            Transport::Iwarp(attachment) => attachment.stop(&self.qp, shared),
+            Transport::Uc(_) | Transport::Ud(_) => {}
         }
         shared.timers.cancel(&mut self.qp);
     }

@@ -58,6 +58,10 @@ impl Qp1 {
         }
     }
 
+    pub(crate) fn ids(&mut self) -> &mut Identifiers {
+        &mut self.management.ids
+    }
+
     pub(crate) fn deadline(&self) -> Option<Time> {
         self.management.deadline()
     }
@@ -103,6 +107,9 @@ impl Engine {
         &mut self,
         call: impl FnOnce(&mut Identifiers, &mut dyn Connector) -> T,
     ) -> T {
+        if let Some((mut rnic, ids)) = self.rnic() {
+            return call(ids, &mut rnic);
+        }
         let (ids, mut roce) = self.qp1.management.roce(self.core.shared.now, self.link.host());
         call(ids, &mut roce)
     }

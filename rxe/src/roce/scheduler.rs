@@ -55,6 +55,7 @@ impl Core {
                 Transport::Rc(rc) => rc.take_turn(qp, shared, link, admitted.is_some()),
                 Transport::Uc(uc) => uc.take_turn(qp, shared, link),
                 Transport::Ud(ud) => ud.take_turn(qp, shared, link),
+                Transport::Iwarp(_) => Turn::Idle,
             };
             match turn {
                 Turn::Idle => {}
