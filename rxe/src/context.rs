@@ -188,14 +188,14 @@ impl Verbs for Context {
     fn write_dm(&self, dm: DmHandle, offset: u64, data: &[u8]) -> Result<()> {
         let range = DmRange { dm, offset, length: data.len() };
         self.on_shared("memcpy_to_dm", |shared| {
-            shared.device_memory_at(self.id, range)?.write(data).map_err(bad_device_memory)
+            shared.device_memory_to_copy(self.id, range)?.write(data).map_err(bad_device_memory)
         })
     }
 
     fn read_dm(&self, dm: DmHandle, offset: u64, data: &mut [u8]) -> Result<()> {
         let range = DmRange { dm, offset, length: data.len() };
         self.on_shared("memcpy_from_dm", |shared| {
-            shared.device_memory_at(self.id, range)?.read(data).map_err(bad_device_memory)
+            shared.device_memory_to_copy(self.id, range)?.read(data).map_err(bad_device_memory)
         })
     }
 

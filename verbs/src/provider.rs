@@ -174,12 +174,12 @@ pub trait Verbs: Send + Sync {
         Err(Error::unsupported("device memory"))
     }
 
-    /// Copies `data` into device memory.
+    /// Copies `data` into device memory. Offset and length are multiples of 4.
     fn write_dm(&self, _dm: DmHandle, _offset: u64, _data: &[u8]) -> Result<()> {
         Err(Error::unsupported("device memory"))
     }
 
-    /// Fills `data` from device memory.
+    /// Fills `data` from device memory. Offset and length are multiples of 4.
     fn read_dm(&self, _dm: DmHandle, _offset: u64, _data: &mut [u8]) -> Result<()> {
         Err(Error::unsupported("device memory"))
     }

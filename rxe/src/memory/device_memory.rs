@@ -36,8 +36,23 @@ impl Shared {
         self.device_memory.insert(owner, allocation).map(DmHandle)
     }
 
-    /// The memory of `range`, to be used before the lock is released.
-    pub(crate) fn device_memory_at(&self, owner: ContextId, range: DmRange) -> Result<Granted> {
+    /// The memory for a copy, to be used before the lock is released. Hardware copies words.
+    pub(crate) fn device_memory_to_copy(
+        &self,
+        owner: ContextId,
+        range: DmRange,
+    ) -> Result<Granted> {
+        let (memory, DmRange { offset, length, .. }) =
+            (self.device_memory_at(owner, range)?, range);
+        if !(offset | length as u64).is_multiple_of(4) {
+            return Err(Error::invalid(format!(
+                "the offset is {offset} and the length {length}, but both must be multiples of 4"
+            )));
+        }
+        Ok(memory)
+    }
+
+    fn device_memory_at(&self, owner: ContextId, range: DmRange) -> Result<Granted> {
         let DmRange { dm, offset, length } = range;
         let allocation = self.device_memory.get(owner, dm.0)?;
         allocation.memory.part(offset, length as u64).ok_or_else(|| {
