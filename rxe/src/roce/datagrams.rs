@@ -86,6 +86,7 @@ pub(super) fn receive(
             completion.immediate = headers.immediate;
             completion.source_qpn = deth.source_qp;
             completion.has_grh = true;
+            completion.grh_is_ipv4 = packet.envelope.source.is_ipv4();
         }),
         Err(failure) => qp.fail_receive(shared, failure),
     }

@@ -111,6 +111,8 @@ pub struct Completion {
     pub source_qpn: Qpn,
     /// Whether the buffer starts with a valid GRH.
     pub has_grh: bool,
+    /// Whether that GRH is an IPv4 header, in the last 20 of its 40 bytes.
+    pub grh_is_ipv4: bool,
     /// When it completed, on the [device's clock](crate::Verbs::clock).
     pub timestamp: u64,
 }

@@ -55,6 +55,7 @@ fn ud_checks_the_qkey_and_puts_the_ip_header_before_the_data() {
             (completion.byte_len, completion.source_qpn, completion.has_grh),
             (42, PEER_QPN, true)
         );
+        assert_eq!(completion.grh_is_ipv4, ip_len == 20);
         assert_eq!(
             region.to_vec().unwrap()[GRH_LEN - ip_len..],
             [&right[..ip_len], b"ok"].concat()
