@@ -148,9 +148,19 @@ pub(super) fn create_qp(
     pd: *mut ibv_pd,
     attr: &mut ibv_qp_init_attr,
 ) -> Result<()> {
-    let mut extended =
-        ibv_qp_init_attr_ex { comp_mask: IBV_QP_INIT_ATTR_PD, pd, ..Default::default() };
-    Ptr::new(&mut extended).cast().offer(*attr);
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *attr;
+    let mut extended = ibv_qp_init_attr_ex {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+        comp_mask: IBV_QP_INIT_ATTR_PD,
+        pd,
+        ..Default::default()
+    };
     create_extended_qp(id, &mut extended)?;
     // The queues made here are not written back, so that `attr` can serve another identifier.
     attr.cap = extended.cap;

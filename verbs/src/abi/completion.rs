@@ -18,6 +18,10 @@ c_constants! {
     IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN: u32 = 2;
 }
 
+// On RoCE, ConnectX cards report a datagram's kind of packet in `sl`, and UCX relies on that.
+const SL_ROCE_IPV6: u8 = 0x9;
+const SL_ROCE_IPV4: u8 = 0xa;
+
 /// Reads one field of an extended queue's current completion.
 pub type ReadFn<T> = unsafe extern "C" fn(*mut ibv_cq_ex) -> T;
 
@@ -124,6 +128,11 @@ impl From<&Completion> for ibv_wc {
             qp_num: completion.qpn.get(),
             src_qp: completion.source_qpn.get(),
             wc_flags: flag | if completion.has_grh { IBV_WC_GRH } else { 0 },
+            sl: match (completion.has_grh, completion.grh_is_ipv4) {
+                (true, true) => SL_ROCE_IPV4,
+                (true, false) => SL_ROCE_IPV6,
+                (false, _) => 0,
+            },
             ..Self::default()
         }
     }
@@ -144,6 +153,7 @@ impl From<&ibv_wc> for Completion {
             qpn: Qpn::new(wc.qp_num),
             source_qpn: Qpn::new(wc.src_qp),
             has_grh: has(IBV_WC_GRH),
+            grh_is_ipv4: has(IBV_WC_GRH) && wc.slid == 0 && wc.sl == SL_ROCE_IPV4,
             ..Self::default()
         }
     }
