@@ -19,7 +19,9 @@ use crate::{Claim, Time};
 /// many processes that all talk to each other need the square of their number.
 const LARGE_RINGS: usize = 4;
 const LARGE_CAPACITY: usize = 512 << 10;
-const SMALL_CAPACITY: usize = 64 << 10;
+/// Holds the shortest burst that RC retries with. Its last packet asks for the acknowledgement, so
+/// a reader that stalls each time would otherwise never give one.
+const SMALL_CAPACITY: usize = 128 << 10;
 
 const SHORTEST_RETRY: Duration = Duration::from_micros(20);
 
@@ -102,7 +104,7 @@ impl Outbox {
         channel.full = Some((since, progress));
         match now - since {
             waited if waited >= STALL => Room::Stalled,
-            waited => Room::Congested(now + SHORTEST_RETRY.max(waited / 4)),
+            waited => Room::Congested(now + SHORTEST_RETRY.max(waited / 2)),
         }
     }
 
