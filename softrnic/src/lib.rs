@@ -37,9 +37,9 @@ pub use softrnic_verbs::safe::{
 };
 pub use softrnic_verbs::{
     Access, AddressVector, Advice, AsyncEvent, Completion, DeviceAttr, Error, EventKind, Features,
-    Gid, GidEntry, GidType, Key, MemoryRange, Mtu, Notify, PortAttr, PostError, Psn, QpAttr,
-    QpCaps, QpState, QpType, Qpn, QueueLevel, Remote, Result, SrqAttr, Status, Subject, Transport,
-    WcOpcode, WindowType,
+    Finding, Gid, GidEntry, GidType, Key, MemoryRange, Mtu, Notify, PortAttr, PostError, Psn,
+    QpAttr, QpCaps, QpState, QpType, Qpn, QueueLevel, Remote, Result, SrqAttr, Status, Subject,
+    Transport, WcOpcode, WindowType,
 };
 
 /// The trait under the safe API, with one method for each verb, and the values only it takes.

@@ -10,9 +10,12 @@ mod manual;
 mod options;
 mod pair;
 mod preflight;
+mod profile;
 mod run;
 mod signals;
+mod stat;
 mod supervisor;
+mod verdict;
 
 use std::io;
 use std::process::ExitCode;
@@ -37,6 +40,10 @@ enum Command {
     Pair(Box<pair::Args>),
     /// Show a capture as a readable conversation
     Decode(decode::Args),
+    /// Show the queues and counters of your running programs
+    Stat(stat::Args),
+    /// Print a NIC profile in full, as a file that --profile takes
+    Profile(profile::Args),
     /// Test a software device, or your own NIC, against what verbs should do
     Conformance(Box<conformance::Args>),
     #[command(hide = true)]
@@ -58,6 +65,8 @@ pub(crate) fn main() -> ExitCode {
         Command::Run(args) => run::main(*args),
         Command::Pair(args) => pair::main(*args),
         Command::Decode(args) => decode::main(args),
+        Command::Stat(args) => stat::main(args),
+        Command::Profile(args) => profile::main(args),
         Command::Conformance(args) => conformance::main(*args),
         Command::Keep(args) => pair::keeper::main(args),
         Command::Doctor(args) => doctor::main(args),

@@ -18,6 +18,7 @@ impl Prepared {
     pub(crate) fn new(mut devices: Vec<Config>) -> Result<Self> {
         for device in &mut devices {
             check(device)?;
+            super::profile::prepare(device)?;
             // The program may change directory before it opens the device.
             if let Some(path) = &mut device.capture {
                 *path = std::path::absolute(&path).context("cannot find the current directory")?;

@@ -7,17 +7,20 @@ use softrnic_rxe::Config;
 
 use super::executor::Executor;
 use super::preflight::Prepared;
+use super::verdict::Verdict;
 
 /// Watches over one program and its descendants, inside their network namespace.
 pub(crate) struct Supervisor {
     /// First, so that its packets are in the capture before that is closed.
     executor: Executor,
     prepared: Prepared,
+    verdict: Verdict,
 }
 
 impl Supervisor {
     pub(crate) fn begin(prepared: Prepared) -> Result<Self> {
-        Ok(Self { executor: Executor::start(prepared.devices())?, prepared })
+        let verdict = Verdict::begin(prepared.devices())?;
+        Ok(Self { executor: Executor::start(prepared.devices())?, prepared, verdict })
     }
 
     /// Gives `command` the devices.
@@ -25,11 +28,12 @@ impl Supervisor {
         command.envs(Config::to_env(self.prepared.devices()));
         command.envs(super::dropin::environment()?);
         self.executor.equip(command);
+        self.verdict.equip(command);
         Ok(())
     }
 
     /// Tidies up after the program, and gives the status of the whole run.
     pub(crate) fn finish(self, status: ExitStatus) -> Result<ExitStatus> {
-        Ok(status)
+        Ok(self.verdict.finish(status))
     }
 }

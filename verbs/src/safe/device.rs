@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::wait::Clock;
 use super::{PORT, debug_as};
-use crate::{AsyncEvent, DeviceAttr, Error, GidEntry, GidType, PortAttr, Result, Transport, Verbs};
+use crate::{
+    AsyncEvent, DeviceAttr, Error, Finding, GidEntry, GidType, PortAttr, Result, Transport, Verbs,
+};
 
 /// An open device, software or hardware. It uses port 1.
 #[derive(Clone)]
@@ -47,6 +49,11 @@ impl Device {
     /// The device's identity and limits.
     pub fn query(&self) -> Result<DeviceAttr> {
         self.verbs.query_device()
+    }
+
+    /// The mistakes that the checker has explained so far, in order. Hardware gives none.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.verbs.findings()
     }
 
     /// The port's state.

@@ -22,6 +22,7 @@ use self::side::Side;
 use super::options::Options;
 use super::preflight::Prepared;
 use super::signals::{self, Signals};
+use super::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -82,13 +83,25 @@ pub(crate) fn main(mut args: Args) -> Result<ExitCode> {
     let signals = Signals::divert(fatal.into_iter().filter(|&n| !signals::is_ignored(n)))?;
     family::adopt_orphans()?;
 
-    let mut pair = Pair { args: &args, devices: prepared.devices(), signals, sides: Vec::new() };
+    let verdict = Verdict::begin(prepared.devices())?;
+    let mut pair = Pair {
+        args: &args,
+        devices: prepared.devices(),
+        verdict: &verdict,
+        signals,
+        sides: Vec::new(),
+    };
     let ending = pair.run(&hosts);
     pair.stop()?;
     drop(prepared);
     Ok(match ending? {
+        // A server that was stopped has no status to show its findings in.
+        Ending::Status(0) => signals::end_like(verdict.finish(ExitStatus::default())),
         Ending::Status(code) => ExitCode::from(code),
-        Ending::Signal(number) => signals::end_like(ExitStatus::from_raw(number)),
+        Ending::Signal(number) => {
+            drop(verdict);
+            signals::end_like(ExitStatus::from_raw(number))
+        }
     })
 }
 
@@ -101,6 +114,7 @@ enum Ending {
 struct Pair<'a> {
     args: &'a Args,
     devices: &'a [Config],
+    verdict: &'a Verdict,
     signals: Signals,
     /// The server and, once it has started, the client.
     sides: Vec<Side>,
@@ -135,7 +149,14 @@ impl Pair<'_> {
     fn start(&mut self, label: &'static str, command: &str, host: &Namespace) -> Result<()> {
         host.enter_with_sysfs()?;
         let ready = self.args.ready.clone().filter(|_| self.sides.is_empty());
-        self.sides.push(Side::start(label, command, ready, self.devices, &self.signals)?);
+        self.sides.push(Side::start(
+            label,
+            command,
+            ready,
+            self.devices,
+            self.verdict,
+            &self.signals,
+        )?);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use softrnic_rxe::Config;
 use super::Ending;
 use super::stream::Stream;
 use crate::cli::signals::{self, Signals};
+use crate::cli::verdict::Verdict;
 
 pub(super) struct Side {
     label: &'static str,
@@ -30,6 +31,7 @@ impl Side {
         line: &str,
         ready: Option<Regex>,
         devices: &[Config],
+        verdict: &Verdict,
         signals: &Signals,
     ) -> Result<Self> {
         let awaits_pattern = ready.is_some();
@@ -37,6 +39,7 @@ impl Side {
         let (errors, stderr) = Stream::for_stderr(label, ready)?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("softrnic").args(["keep", "--", line]).envs(Config::to_env(devices));
+        verdict.equip(&mut command);
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
         // Programs see a terminal, and would colour what goes into a log.
         if !rustix::termios::isatty(io::stdout()) {

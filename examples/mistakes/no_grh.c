@@ -1,0 +1,12 @@
+/* Code from InfiniBand addresses its peer by LID, which RoCE does not have. */
+#include "common.h"
+
+int main(int argc, char **argv)
+{
+    static struct end a, b;
+    open_end(&a, IBV_QPT_RC);
+    open_end(&b, IBV_QPT_RC);
+    struct ibv_qp_attr attr = towards(&b);
+    attr.ah_attr.is_global = FIXED ? 1 : 0;
+    printf("ibv_modify_qp: %s\n", strerror(ibv_modify_qp(a.qp, &attr, RTR_MASK)));
+}
