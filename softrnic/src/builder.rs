@@ -1,5 +1,6 @@
 //! Opening devices.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use softrnic_rxe::Config;
@@ -117,6 +118,12 @@ impl Builder {
     /// What the checker does about the program's mistakes. Default: it explains them.
     pub fn check(mut self, check: Check) -> Self {
         self.config.check = check;
+        self
+    }
+
+    /// Where the device sends its traps, until they are repressed. Default: nowhere.
+    pub fn traps_to(mut self, address: IpAddr) -> Self {
+        self.config.traps_to = Some(address);
         self
     }
 

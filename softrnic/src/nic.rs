@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::mad::{Agent, Registration};
 use crate::{Counters, Device, Fabric, Result};
 
 /// A running software device. Clones share it; it stops when they and its [`Device`]s are gone.
@@ -19,6 +20,14 @@ impl Nic {
             Some(fabric) => device.with_virtual_time(move |span| fabric.run_for(span)),
             None => device,
         })
+    }
+
+    /// Registers an agent for [management datagrams](crate::mad).
+    ///
+    /// Fails with `EINVAL` if another agent, in any process, takes any of the requests, and with
+    /// `EPROTONOSUPPORT` for a class that needs QP0.
+    pub fn register_agent(&self, registration: &Registration) -> Result<Agent> {
+        self.running.register_agent(registration)
     }
 
     /// What it has seen so far.
