@@ -1,0 +1,67 @@
+"""libibverbs and librdmacm as C programs see them."""
+
+import re
+import subprocess
+
+import pytest
+from harness import ROOT, Host, compile_c, require
+
+PROGRAMS = ROOT / "tests/programs/dropin"
+
+
+def cases(*programs: str) -> list[str]:
+    """A command line for each case of these programs."""
+    sources = {program: (PROGRAMS / f"{program}.c").read_text() for program in programs}
+    return [f"{program} {case}" for program, text in sources.items() for case in re.findall(r"CASE\((\w+)\)", text)]
+
+
+def run(host: Host, command: str, options: str = "") -> None:
+    compile_c(PROGRAMS / f"{command.split()[0]}.c")
+    result = host.run(f"softrnic run {options} -- {command}")
+    assert "panicked" not in result.stderr
+
+
+def add_two_interfaces(host: Host) -> None:
+    for number in 1, 2:
+        host.run(
+            f"ip link add net{number} type veth peer name far{number} && ip link set far{number} up"
+            f" && ip address add 10.77.{number}.1/24 dev net{number} && ip link set net{number} up"
+        )
+
+
+@pytest.mark.parametrize("command", cases("extended", "refusals", "waiting", "forking", "allocations", "connecting"))
+def test_case(host: Host, command: str) -> None:
+    run(host.nobody, command)
+
+
+@pytest.mark.parametrize("case", ["wildcards_serve_both_families", "private_data_and_rejection", "synchronous_endpoints"])
+def test_connecting_on_iwarp(host: Host, case: str) -> None:
+    run(host, f"connecting {case}", "--transport iwarp")
+
+
+def test_one_listener_serves_two_devices(host: Host) -> None:
+    add_two_interfaces(host)
+    run(host, "two_devices 10.77.1.1 10.77.2.1", "--netdev net1 --netdev net2")
+
+
+def test_waiting_on_two_devices(host: Host) -> None:
+    add_two_interfaces(host)
+    run(host, "waiting destroying_a_channel_does_not_wake_its_reader", "--netdev net1 --netdev net2")
+
+
+def test_threads_at_random(host: Host) -> None:
+    run(host, "churn 1 500")
+
+
+def test_valgrind_finds_no_invalid_access_or_leak(host: Host) -> None:
+    require("valgrind")
+    compile_c(PROGRAMS / "churn.c")
+    options = "-q --error-exitcode=9 --fair-sched=yes --leak-check=full --errors-for-leak-kinds=definite"
+    host.run(f"softrnic run -- valgrind {options} --show-leak-kinds=definite churn 2 25", timeout=300)
+
+
+def test_layouts_match_the_headers() -> None:
+    generate = ["cargo", "run", "--quiet", "--package", "softrnic-capi", "--example", "header_assertions"]
+    source = subprocess.run(generate, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "offsetof(struct ibv_send_wr, bind_mw)" in source
+    subprocess.run(["cc", "-fsyntax-only", "-x", "c", "-"], input=source, text=True, check=True)
