@@ -9,6 +9,7 @@ use socket2::Socket;
 
 use super::kernel::Kernel;
 use super::{Binding, PortId, Reuse};
+use crate::system::TCP_SPACE;
 use crate::{Claim, Host};
 
 /// What a simulated host picks from.
@@ -16,7 +17,7 @@ const EPHEMERAL: RangeInclusive<u16> = 49152..=65535;
 
 /// The claim that brings a TCP port's packets to this process.
 pub(super) fn claim_of(port: u16) -> Claim {
-    Claim::Port { space: libc::IPPROTO_TCP as u16, port }
+    Claim::Port { space: TCP_SPACE, port }
 }
 
 pub(super) struct Port {

@@ -209,7 +209,7 @@ impl Rnic<'_> {
             Phase::Running(session) => session.unfinished(),
             _ => 0,
         };
-        let (errno, reason) = match end {
+        let (errno, mut reason) = match end {
             End::Closed if !connection.is_established => {
                 (libc::ECONNRESET, format!("{peer} closed the connection during MPA's set-up"))
             }
@@ -229,13 +229,31 @@ impl Rnic<'_> {
         if connection.is_established
             && let Some((qp, shared)) = attached(self.core, connection.qpn, stream)
         {
-            // A reset is one way to disconnect, and no error unless it cuts work short.
-            let is_reset = matches!(errno, libc::ECONNRESET | libc::EPIPE);
-            if errno != 0 && !(is_reset && qp.sq.wqes.is_empty()) {
+            let is_peers_doing = matches!(errno, libc::ECONNRESET | libc::EPIPE | libc::EPROTO);
+            if errno == 0 || is_peers_doing && unfinished == 0 && qp.sq.wqes.is_empty() {
+                // A reset is one way to disconnect, and no error unless it cuts work short.
+                reason.clear();
+            } else if is_peers_doing {
+                fail_fatally(qp, shared, Mistake::Connection(CmEventKind::Disconnected), &reason);
+            } else {
                 fail_fatally(qp, shared, Mistake::PeerSilent, &reason);
             }
         }
         self.end(ids, stream, Parting::Close, errno, reason);
+    }
+
+    /// Fails every connection, as hardware does when its port goes down.
+    pub(super) fn lose_all(&mut self, ids: &mut Identifiers) {
+        let reason = "a fault rule has taken the port down";
+        for stream in self.all_streams() {
+            if let Some(connection @ Connection { is_established: true, .. }) =
+                self.state.connections.get(&stream)
+                && let Some((qp, shared)) = attached(self.core, connection.qpn, stream)
+            {
+                fail_fatally(qp, shared, Mistake::Injected, reason);
+            }
+            self.end(ids, stream, Parting::Abort, libc::ENETDOWN, reason.into());
+        }
     }
 
     pub(super) fn time_out(&mut self, ids: &mut Identifiers, stream: StreamId) {

@@ -46,12 +46,16 @@ impl Rnic<'_> {
         }
     }
 
-    fn check_param(&self, param: &ConnParam) -> Result<()> {
+    fn check_param(&mut self, ids: &mut Identifiers, param: &ConnParam) -> Result<()> {
         check_private_data(&param.private_data, MAX_PRIVATE_DATA, "an MPA frame")?;
         within("responder_resources", param.responder_resources, 0..=self.max_depth())?;
         within("initiator_depth", param.initiator_depth, 0..=self.max_depth())?;
         let qpn = param.qpn;
         let state = self.core.qps.get(&qpn).ok_or_else(|| unknown("queue pair", qpn))?.qp.state;
+        // A connection that the QP has let go of may not have had its turn yet.
+        if let Some(&earlier) = self.state.by_qp.get(&qpn) {
+            self.take_turn(ids, earlier);
+        }
         if self.state.by_qp.contains_key(&qpn) {
             return Err(Error::invalid(format!("QP {qpn} belongs to another connection")));
         }
@@ -125,7 +129,7 @@ impl Connector for Rnic<'_> {
     }
 
     fn connect(&mut self, ids: &mut Identifiers, id: CmId, param: &ConnParam) -> Result<()> {
-        self.check_param(param)?;
+        self.check_param(ids, param)?;
         let identifier = ids.get(id)?;
         let (source, peer) = (identifier.local().ip(), identifier.peer());
         let stream =
@@ -143,7 +147,7 @@ impl Connector for Rnic<'_> {
 
     fn accept(&mut self, ids: &mut Identifiers, id: CmId, param: &ConnParam) -> Result<()> {
         let (stream, request) = self.request_of(id)?;
-        self.check_param(param)?;
+        self.check_param(ids, param)?;
         let request = Setup::parse(&request).map_err(|error| Error::invalid(error.to_string()))?;
         let (reply, terms) = self.state.options.accept(&request, param);
         self.streams.write(self.now(), stream, &reply.to_bytes());

@@ -78,6 +78,10 @@ impl Rnic<'_> {
         self.core.shared.now
     }
 
+    fn all_streams(&self) -> Vec<StreamId> {
+        self.state.connections.keys().copied().collect()
+    }
+
     /// Handles what the streams have received, and the timers that are due.
     pub(crate) fn receive(&mut self, ids: &mut Identifiers) {
         while let Some(event) = self.streams.next_event() {
@@ -96,6 +100,9 @@ impl Rnic<'_> {
 
     /// Gives the QPs that have something to send, or have changed, their turns.
     pub(crate) fn transmit(&mut self, ids: &mut Identifiers) {
+        if self.core.shared.hooks.faults.is_port_down() {
+            self.lose_all(ids);
+        }
         let mut sent = 0;
         while sent < BUDGET
             && let Some(qpn) = self.core.shared.ready.pop_front()
@@ -111,7 +118,7 @@ impl Rnic<'_> {
 
     /// Closes every connection in good order.
     pub(crate) fn close_all(&mut self, ids: &mut Identifiers) {
-        for stream in self.state.connections.keys().copied().collect::<Vec<_>>() {
+        for stream in self.all_streams() {
             self.abandon(ids, stream);
         }
     }

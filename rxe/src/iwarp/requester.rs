@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use softrnic_verbs::{Access, Key, Remote, SendFlags, SendOp, Status};
+use softrnic_verbs::{Key, Remote, SendFlags, SendOp, Status};
 use softrnic_wire::iwarp::{
     AtomicOp, AtomicRequest, AtomicResponse, Cause, Header, IMMEDIATE_LEN, Opcode, Placement,
     ReadRequest, Segment, Tagged,
@@ -82,7 +82,7 @@ impl Requester {
             return false;
         }
         let outcome = if wqe.awaits_response() {
-            self.send_request(qp, shared, out).map(|()| true)
+            self.send_request(qp, out).map(|()| true)
         } else {
             self.send_segment(qp, shared, out)
         };
@@ -143,12 +143,7 @@ impl Requester {
     }
 
     /// Sends a Read Request or an Atomic Request.
-    fn send_request(
-        &mut self,
-        qp: &Qp,
-        shared: &Shared,
-        out: &mut Output<'_>,
-    ) -> Result<(), Failure> {
+    fn send_request(&mut self, qp: &Qp, out: &mut Output<'_>) -> Result<(), Failure> {
         if qp.settings.max_rd_atomic == 0 {
             let explanation = "the connection allows no Reads or atomics: give initiator_depth here, \
                                and responder_resources at the peer, at least 1";
@@ -171,7 +166,6 @@ impl Requester {
                 atomic(remote, AtomicOp::CompareSwap { compare, compare_mask, swap, swap_mask })
             }
             SendOp::Read(source) => {
-                check_sink(qp, shared, self.next)?;
                 // The response is matched with its request, so one name serves a whole list.
                 let first = wqe.sges().iter().find(|sge| sge.length > 0);
                 let sink =
@@ -313,18 +307,4 @@ fn misfit(expected: Tagged, missing: usize, to: Tagged, segment: &Segment<'_>) -
         len if segment.header.last && len < missing => Some(Cause::STREAM_FAILED),
         _ => None,
     }
-}
-
-/// Hardware places a Read Response like a Write, and so may demand the same right of its buffer.
-fn check_sink(qp: &Qp, shared: &Shared, index: usize) -> Result<(), Failure> {
-    if !shared.profile.read_sink_needs_remote_write {
-        return Ok(());
-    }
-    shared.keys.check_list(qp.local(Access::REMOTE_WRITE), qp.sq.wqes[index].sges()).map_err(
-        |denial| {
-            let explanation =
-                format!("on iWARP hardware the peer writes a Read's buffer, but its {denial}");
-            Failure::new(Status::LocalProtection, Mistake::LocalKey, explanation)
-        },
-    )
 }

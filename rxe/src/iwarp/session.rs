@@ -90,7 +90,10 @@ impl Session {
         shared: &mut Shared,
         mut bytes: &[u8],
     ) -> Result<(), Breakdown> {
-        while let Some(fpdu) = self.deframer.next(&mut bytes) {
+        // A fault rule may fail the QP at any completion.
+        while qp.state != QpState::Error
+            && let Some(fpdu) = self.deframer.next(&mut bytes)
+        {
             shared.counters.packets_received += 1;
             let outcome = match open(fpdu) {
                 Ok(segment) if segment.header.opcode == Opcode::Terminate => {
