@@ -24,6 +24,7 @@ mod builder;
 pub mod conformance;
 mod fabric;
 mod nic;
+pub mod storage;
 
 pub use builder::{Builder, hardware_devices, open};
 pub use fabric::{Fabric, Host};
@@ -37,9 +38,9 @@ pub use softrnic_verbs::safe::{
 };
 pub use softrnic_verbs::{
     Access, AddressVector, Advice, AsyncEvent, Completion, DeviceAttr, Error, EventKind, Features,
-    Finding, Gid, GidEntry, GidType, Key, MemoryRange, Mtu, Notify, PortAttr, PostError, Psn,
-    QpAttr, QpCaps, QpState, QpType, Qpn, QueueLevel, Remote, Result, SrqAttr, Status, Subject,
-    Transport, WcOpcode, WindowType,
+    Finding, Gid, GidEntry, GidType, Integrity, IntegrityFields, Key, MemoryRange, Mismatch, Mtu,
+    Notify, PortAttr, PostError, Protection, Psn, QpAttr, QpCaps, QpState, QpType, Qpn, QueueLevel,
+    Remote, Result, SrqAttr, Status, Subject, Transport, WcOpcode, WindowType,
 };
 
 /// Management datagrams on QP1. [`Nic::register_agent`] registers an agent.

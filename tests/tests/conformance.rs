@@ -28,7 +28,7 @@ fn has_one_thread(name: &str) -> bool {
 
 #[test]
 fn roce_on_this_host() {
-    conforms(|| quiet().open(), |_| true, &["iWARP", "connection management"]);
+    conforms(|| quiet().open(), |_| true, &["iWARP"]);
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn roce_in_simulation_over_ipv6() {
         let host = Fabric::new(1).add_host();
         Ok(host.open(&quiet())?.with_address(host.ipv6().into()))
     };
-    conforms(open, has_one_thread, &["iWARP", "connection management"]);
+    conforms(open, has_one_thread, &["iWARP"]);
 }
 
 #[test]

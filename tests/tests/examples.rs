@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each example has a main")]
 
+#[path = "../../softrnic/examples/block_storage.rs"]
+mod block_storage;
 #[path = "../../softrnic/examples/lossy_network.rs"]
 mod lossy_network;
 #[path = "../../softrnic/examples/send.rs"]

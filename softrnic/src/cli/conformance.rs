@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use softrnic::conformance::{Outcome, cases};
-use softrnic::{Builder, Check};
+use softrnic::{Builder, Check, Device};
+use softrnic_verbs::hardware;
 
 use super::options::Options;
 use super::preflight::Prepared;
@@ -37,8 +38,14 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     // The cases make mistakes on purpose.
     let software = Builder::from(prepared.devices()[0].clone()).check(Check::Off);
     let open = || {
-        let device = args.device.as_deref().map_or_else(|| software.open(), softrnic::open)?;
-        anyhow::Ok(args.address.into_iter().fold(device, softrnic::Device::with_address))
+        let device = match &args.device {
+            // The system's comes first, so that under `softrnic run` this tests the drop-in.
+            Some(name) => {
+                hardware::open(name).map(Device::new).or_else(|_| softrnic::open(name))?
+            }
+            None => software.open()?,
+        };
+        anyhow::Ok(args.address.into_iter().fold(device, Device::with_address))
     };
     let has_any = |name: &str, parts: &[String]| parts.iter().any(|part| name.contains(part));
     let chosen: Vec<_> = cases()

@@ -86,7 +86,8 @@ fn the_grh_holds_the_ip_header(rig: &Rig) -> Checked {
         |v4| gids.iter().find(|(_, e)| e.gid_type == GidType::RoceV2 && e.gid.ip().is_ipv4() == v4);
     for (index, entry) in [true, false].into_iter().filter_map(first) {
         let mut address = AddressVector::new(*index, entry.gid);
-        (address.hop_limit, address.traffic_class) = (9, TRAFFIC_CLASS);
+        // Linux replaces the hop limit with the route's, so that is not compared.
+        address.traffic_class = TRAFFIC_CLASS;
         let (ah, inbox) = (rig.pd.create_ah(&address)?, rig.blank(GRH + 8)?);
         ends.b.post_recv(0, &inbox)?;
         run(&ends.a, Request::send_inline(&[1; 8]).to(&ah, ends.b.qpn(), QKEY))?;
@@ -99,7 +100,7 @@ fn the_grh_holds_the_ip_header(rig: &Rig) -> Checked {
                 let header = &grh[20..GRH];
                 ensure_eq!((header[0], header[1] & !3), (0x45, TRAFFIC_CLASS));
                 ensure_eq!(header[2..4], (20 + payload).to_be_bytes());
-                ensure_eq!((header[8], header[9]), (9, 17));
+                ensure_eq!(header[9], 17);
                 same_bytes(&header[12..], &[ip.octets(), ip.octets()].concat())?;
                 // libibverbs tells the two versions apart by this checksum.
                 let words = header.as_chunks().0.iter().map(|w| u32::from(u16::from_be_bytes(*w)));
@@ -108,7 +109,7 @@ fn the_grh_holds_the_ip_header(rig: &Rig) -> Checked {
             IpAddr::V6(ip) => {
                 ensure_eq!((grh[0] >> 4, (grh[0] << 4 | grh[1] >> 4) & !3), (6, TRAFFIC_CLASS));
                 ensure_eq!(grh[4..6], payload.to_be_bytes());
-                ensure_eq!((grh[6], grh[7]), (17, 9));
+                ensure_eq!(grh[6], 17);
                 same_bytes(&grh[8..GRH], &[ip.octets(), ip.octets()].concat())?;
             }
         }

@@ -21,6 +21,7 @@ mod connections;
 mod datagrams;
 mod drain;
 mod fast_registration;
+mod integrity;
 mod objects;
 mod pages;
 mod protection;
@@ -62,6 +63,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> {
         regions::CASES,
         windows::CASES,
         fast_registration::CASES,
+        integrity::CASES,
         connections::CASES,
         threads::CASES,
     ]

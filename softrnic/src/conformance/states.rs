@@ -116,6 +116,7 @@ impl Specimen {
 
     fn enter(&self, state: QpState) -> Checked {
         let mut now = Reset;
+        self.wait_drained()?;
         self.qp.modify(&QpAttr::to(Reset))?;
         for next in [Init, Rtr, Rts, state] {
             if now != state {
@@ -123,6 +124,10 @@ impl Specimen {
                 now = next;
             }
         }
+        self.wait_drained()
+    }
+
+    fn wait_drained(&self) -> Checked {
         let drained = || Ok((!self.qp.query()?.draining).then_some(()));
         Ok(self.qp.device().wait_for("end of draining", PATIENCE, drained)?)
     }

@@ -100,6 +100,9 @@ impl Context {
     }
 
     pub(super) fn new_qp(&self, pd: PdHandle, init: &QpInit) -> Result<QpInfo> {
+        if init.integrity {
+            return Err(Error::unsupported("integrity"));
+        }
         let mut objects = self.objects_mut();
         let mut c = ibv_qp_init_attr {
             qp_context: ptr::null_mut(),

@@ -68,11 +68,13 @@ impl Device {
 
     /// The GID table's entries that are in use, with their indexes.
     pub fn gids(&self) -> Result<Vec<(u8, GidEntry)>> {
-        (0..=u8::MAX)
-            .take(self.port()?.gid_table_len as usize)
-            .map(|index| Ok(self.verbs.query_gid(PORT, index.into())?.map(|entry| (index, entry))))
-            .filter_map(Result::transpose)
-            .collect()
+        self.gid_entries()?.collect()
+    }
+
+    fn gid_entries(&self) -> Result<impl Iterator<Item = Result<(u8, GidEntry)>>> {
+        let entry = |index: u8| Ok(self.verbs.query_gid(PORT, index.into())?.map(|e| (index, e)));
+        let length = self.port()?.gid_table_len as usize;
+        Ok((0..=u8::MAX).take(length).map(entry).filter_map(Result::transpose))
     }
 
     /// The GID that connections use: that of [`Self::with_address`], or else the best of RoCEv2
@@ -83,8 +85,20 @@ impl Device {
             let link_local = matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
             (entry.gid_type != GidType::RoceV2, ip.is_ipv6(), link_local)
         };
-        let wanted = |(_, entry): &(u8, GidEntry)| self.address.is_none_or(|a| a == entry.gid.ip());
-        self.gids()?.into_iter().filter(wanted).min_by_key(rank).ok_or_else(|| {
+        let mut candidates = Vec::new();
+        for found in self.gid_entries()? {
+            let found = found?;
+            let ip = found.1.gid.ip();
+            if self.address.is_some_and(|wanted| wanted != ip) {
+                continue;
+            }
+            // Nothing later can be better, and the table is long.
+            if found.1.gid_type == GidType::RoceV2 && (ip.is_ipv4() || self.address.is_some()) {
+                return Ok(found);
+            }
+            candidates.push(found);
+        }
+        candidates.into_iter().min_by_key(rank).ok_or_else(|| {
             let what = self.address.map_or("any address".into(), |address| address.to_string());
             Error::new(libc::EADDRNOTAVAIL, format!("{} has no GID for {what}", self.name()))
         })

@@ -10,6 +10,7 @@ pub struct QpOptions {
     pub(super) qp_type: QpType,
     pub(super) caps: QpCaps,
     pub(super) signal_all: bool,
+    pub(super) integrity: bool,
     pub(super) send_cq: Option<CompletionQueue>,
     pub(super) recv_cq: Option<CompletionQueue>,
     pub(super) srq: Option<SharedReceiveQueue>,
@@ -37,6 +38,7 @@ impl QpOptions {
             qp_type,
             caps: QpCaps { max_inline_data: 64, ..QpCaps::new(64, 4) },
             signal_all: false,
+            integrity: false,
             send_cq: None,
             recv_cq: None,
             srq: None,
@@ -78,6 +80,11 @@ impl QpOptions {
     /// Has unsignaled requests complete too.
     pub fn signal_all(self) -> Self {
         Self { signal_all: true, ..self }
+    }
+
+    /// Allows [`Request::protect`](super::Request::protect).
+    pub fn integrity(self) -> Self {
+        Self { integrity: true, ..self }
     }
 
     /// Where sends complete. Default: a new queue.

@@ -57,6 +57,7 @@ impl ProtectionDomain {
             recv_cq: recv_cq.handle(),
             srq: options.srq.as_ref().map(|srq| srq.handle()),
             signal_all: options.signal_all,
+            integrity: options.integrity,
             ..QpInit::new(options.qp_type, send_cq.handle(), options.caps)
         };
         let info = self.verbs().create_qp(self.handle(), &init)?;

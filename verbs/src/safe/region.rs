@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use super::buffer::Buffer;
 use super::{Device, DeviceMemory, ProtectionDomain, Slice, Slices, debug_as, lock};
 use crate::{
-    Access, Advice, DmRange, Error, Key, MemoryRange, MrChange, MrHandle, MrInfo, Remote, Result,
+    Access, Advice, DmRange, Error, Key, MemoryRange, Mismatch, MrChange, MrHandle, MrInfo, Remote,
+    Result,
 };
 
 /// A memory region. Peers may write to it at any time, so it is reached by copy or atomics.
@@ -203,6 +204,12 @@ impl Region {
             return Err(Error::invalid(format!("offset {offset} is not a multiple of 8")));
         }
         Ok(self.buffer(offset, 8)?.word(offset))
+    }
+
+    /// Takes the first mismatch since [`Request::protect`](super::Request::protect), or since the
+    /// last call. A mismatch does not fail its transfer.
+    pub fn check_integrity(&self) -> Result<Option<Mismatch>> {
+        self.device().verbs().check_integrity(self.handle())
     }
 
     /// Moves the region to `pd` and has it allow `access`. Its keys may change.

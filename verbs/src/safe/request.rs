@@ -2,8 +2,8 @@
 
 use super::{AddressHandle, Device, Region, Slice, Slices, Window};
 use crate::{
-    Access, Error, FastRegistration, Key, Qpn, Remote, Result, SendFlags, SendOp, SendWr, Sge,
-    UdTarget,
+    Access, Error, FastRegistration, Integrity, Key, Qpn, Remote, Result, SendFlags, SendOp,
+    SendWr, Sge, UdTarget,
 };
 
 /// A request for a send queue. It is signaled and has number 0 unless told otherwise, and keeps
@@ -111,9 +111,29 @@ impl Request {
     /// Makes `region`, from [`alloc_region`](super::ProtectionDomain::alloc_region), consist of
     /// `pieces`. From now on it has the new key and length.
     pub fn fast_register(region: &Region, pieces: impl Into<Slices>, access: Access) -> Self {
-        let pieces = pieces.into();
-        let key = region.renew(pieces.total_len());
-        let op = SendOp::FastRegister(FastRegistration::new(key, 0, access));
+        Self::register(region, pieces.into(), access, None)
+    }
+
+    /// Like [`Self::fast_register`], for `pieces` that hold whole blocks. The region shows them as
+    /// they are on the wire. It needs [`QpOptions::integrity`](super::QpOptions::integrity).
+    pub fn protect(
+        region: &Region,
+        pieces: impl Into<Slices>,
+        access: Access,
+        integrity: Integrity,
+    ) -> Self {
+        Self::register(region, pieces.into(), access, Some(integrity))
+    }
+
+    fn register(
+        region: &Region,
+        pieces: Slices,
+        access: Access,
+        integrity: Option<Integrity>,
+    ) -> Self {
+        let length = pieces.total_len();
+        let key = region.renew(integrity.map_or(length, |i| i.wire_length(length as u64) as usize));
+        let op = SendOp::FastRegister(FastRegistration { key, iova: 0, access, integrity });
         Self { alias: Some(Alias::Region(region.clone())), ..Self::new(op, pieces) }
     }
 
@@ -161,7 +181,8 @@ impl Request {
         Self { flags: self.flags | SendFlags::SOLICITED, ..self }
     }
 
-    pub(super) fn signaled(self) -> Self {
+    /// Undoes [`Self::unsignaled`].
+    pub fn signaled(self) -> Self {
         Self { flags: self.flags | SendFlags::SIGNALED, ..self }
     }
 
