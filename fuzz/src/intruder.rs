@@ -39,7 +39,7 @@ impl Intruder {
         let fabric = Fabric::new(0);
         let (victim_host, host) = (fabric.add_host(), fabric.add_host());
         let device = fabric.open(victim_host, &Config { check: Check::Off, ..Config::default() });
-        let mut link = fabric.tap(host);
+        let mut link = fabric.attach(host);
         Self {
             victim: Device::new(device.unwrap().context().unwrap()),
             victim_address: victim_host.ipv4.into(),
