@@ -119,7 +119,8 @@ fn serve(listener: &Listener, pd: &ProtectionDomain, sectors: &Region) -> Result
             queue.start(extent as u64, transfer.integrity(integrity))?;
             busy += 1;
         }
-        Ok(None)
+        // On RoCE a disconnection flushes nothing until this side has seen it.
+        Ok(qp.wait_disconnected(Duration::ZERO).ok())
     })
 }
 

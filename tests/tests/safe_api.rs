@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use softrnic::{
     Access, Builder, Check, Device, EventKind, Fabric, QpAttr, QpOptions, QpState, Request, Result,
-    Status, Subject, WcOpcode, WindowType,
+    Status, Subject, Transport, WcOpcode, WindowType,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -165,4 +165,24 @@ fn an_absent_device_is_named_with_the_way_out() {
     assert!([libc::ENODEV, libc::ENOSYS].contains(&error.errno()), "{error}");
     let message = error.to_string();
     assert!(message.contains("absent_9") && message.contains("softrnic0"), "{message}");
+}
+
+#[test]
+fn a_listener_that_comes_just_after_the_request_gets_it() -> Result<()> {
+    for transport in [Transport::Roce, Transport::Iwarp] {
+        let (fabric, builder) = (Fabric::new(0), Builder::new().transport(transport));
+        let (server, client) = (fabric.add_host().open(&builder)?, fabric.add_host().open(&builder)?);
+        let new_qp = |device: &Device| device.alloc_pd()?.create_qp(&QpOptions::default());
+        let (asking, accepting) = (new_qp(&client)?, new_qp(&server)?);
+        let address = (server.address()?, 7471).into();
+
+        asking.start_connect(address, b"early", SECOND)?;
+        fabric.run_for(SECOND / 10);
+        let listener = server.listen(address)?;
+        let request = listener.wait(SECOND)?;
+        assert!(request.private_data().starts_with(b"early"));
+        request.accept(&accepting, b"")?;
+        asking.wait_connected(SECOND)?;
+    }
+    Ok(())
 }

@@ -112,7 +112,7 @@ macro_rules! interpose {
     };
     (@one $name:ident ($($argument:ident: $type:ty),*) -> $returned:ty, $path:ident => $handler:ident ($($extra:ident),*)) => {
         #[cfg_attr(not(test), unsafe(no_mangle))]
-        #[cfg_attr(test, expect(dead_code))]
+        #[cfg_attr(test, allow(dead_code))]
         extern "C-unwind" fn $name($($argument: $type),*) -> $returned {
             static HIDDEN: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
             const NAME: &CStr = match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {

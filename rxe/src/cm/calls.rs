@@ -6,6 +6,7 @@ use softrnic_netdev::Host;
 use softrnic_verbs::cm::{CmEvent, CmEventKind, CmOption, ConnParam, DatagramPeer, PortSpace};
 use softrnic_verbs::{CmChannelHandle, CmId, Error, Gid, QpAttr, QpState, Qpn, Result};
 
+use super::attempts::Attempts;
 use super::{Connector, Identifier, Identifiers, Phase, failure};
 
 /// The Q_Key of every datagram service and multicast group: C's `RDMA_UDP_QKEY`.
@@ -171,7 +172,8 @@ impl Identifiers {
     ) -> Result<()> {
         self.get(id)?.require("connect", &[Phase::RouteResolved])?;
         transport.connect(self, id, param)?;
-        self.get_mut(id)?.phase = Phase::Connecting;
+        let identifier = self.get_mut(id)?;
+        (identifier.phase, identifier.attempts) = (Phase::Connecting, Some(Attempts::new(param)));
         Ok(())
     }
 

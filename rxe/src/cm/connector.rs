@@ -44,7 +44,8 @@ pub(crate) trait Connector {
     /// In any phase that has a local address.
     fn qp_attr(&mut self, ids: &Identifiers, id: CmId, state: QpState) -> Result<QpAttr>;
 
-    /// The route is resolved. On success the identifier becomes `Connecting`.
+    /// The route is resolved. On success the identifier becomes `Connecting`. This is called again
+    /// after [`Identifiers::report_no_listener`].
     fn connect(&mut self, ids: &mut Identifiers, id: CmId, param: &ConnParam) -> Result<()>;
 
     /// This and the next four are for a `Connecting` identifier, whose state the transport checks.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use softrnic_netdev::Host;
+use softrnic_netdev::{Host, Time};
 use softrnic_verbs::cm::{CmEvent, CmEventKind, CmRoute, ConnParam, PortSpace};
 use softrnic_verbs::{AddressVector, CmChannelHandle, CmId, Error, Gid, Result};
 
+use super::attempts::Attempts;
 use super::events::Channel;
 use super::ports::Ports;
 
@@ -56,6 +57,7 @@ pub(crate) struct Identifier {
     pub(super) waiting: BTreeSet<CmId>,
     pub(super) backlog: usize,
     pub(super) groups: Vec<IpAddr>,
+    pub(super) attempts: Option<Attempts>,
 }
 
 impl Identifier {
@@ -74,6 +76,7 @@ impl Identifier {
             waiting: BTreeSet::new(),
             backlog: 0,
             groups: Vec::new(),
+            attempts: None,
         }
     }
 
@@ -144,6 +147,8 @@ pub(crate) struct Identifiers {
     pub(super) ports: Ports,
     /// The channels whose doorbell may be out of date.
     pub(super) changed: BTreeSet<CmChannelHandle>,
+    /// The refusals that are held back until their request has been made again.
+    pub(super) pausing: BTreeMap<(Time, CmId), CmEvent>,
     pub(super) next_event: u64,
     last_handle: u32,
 }
@@ -156,6 +161,7 @@ impl Identifiers {
             channels: BTreeMap::new(),
             ports: Ports::new(seed),
             changed: BTreeSet::new(),
+            pausing: BTreeMap::new(),
             next_event: 0,
             last_handle: 0,
         }

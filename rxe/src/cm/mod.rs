@@ -3,6 +3,7 @@
 //! [`Identifiers`] holds what every transport shares: channels, events, addresses, ports and
 //! backlogs. What goes over the network is left to a [`Connector`].
 
+mod attempts;
 mod calls;
 mod connector;
 mod events;

@@ -301,8 +301,10 @@ impl Rnic<'_> {
             }
             _ => CmEventKind::ConnectError,
         };
-        if let Some(id) = connection.id {
-            ids.report(failure(kind, id, -errno, reason));
+        match connection.id.map(|id| failure(kind, id, -errno, reason)) {
+            Some(event) if errno == libc::ECONNREFUSED => ids.report_no_listener(self.now(), event),
+            Some(event) => ids.report(event),
+            None => {}
         }
     }
 

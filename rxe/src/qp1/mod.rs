@@ -63,7 +63,7 @@ impl Qp1 {
     }
 
     pub(crate) fn deadline(&self) -> Option<Time> {
-        self.management.deadline()
+        Time::earliest(self.management.deadline(), self.management.ids.next_attempt())
     }
 
     /// Whether datagrams wait for room on the link.

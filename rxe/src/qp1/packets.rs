@@ -59,6 +59,9 @@ impl Engine {
         if management.deadline().is_some_and(|deadline| deadline <= now) {
             management.tick(now, self.link.host());
         }
+        if management.ids.next_attempt().is_some_and(|due| due <= now) {
+            self.with_connector(|ids, transport| ids.make_due_attempts(now, transport));
+        }
     }
 
     pub(crate) fn transmit_mads(&mut self) {

@@ -98,7 +98,7 @@ fn a_request_reaches_only_a_listener_that_covers_its_address() {
                 assert_eq!(request.listener, Some(listener));
                 assert_eq!(server.cm().route(request.id).unwrap().local, Some(at(peer)));
             } else {
-                assert_eq!(client.expect(Rejected).status, 8);
+                client.expect_no_listener();
             }
         }
     }
@@ -113,16 +113,17 @@ fn exactly_one_process_answers_for_a_port_without_a_listener() {
     // The one that has answered goes, and another takes over.
     while !processes.is_empty() {
         client.ask(address, 1);
-        assert_eq!(client.expect(Rejected).status, 8);
+        client.expect_no_listener();
         client.cm().connect(client.route_to(Udp, address), &param(1, b"")).unwrap();
         assert_eq!(client.expect(Unreachable).status, 1);
+        // Four requests and a lookup.
         let sent = |process: &Process| process.device.counters().packets_sent;
-        assert_eq!(processes.iter().map(sent).max(), Some(2));
-        assert_eq!(processes.iter().map(sent).sum::<u64>(), 2);
+        assert_eq!(processes.iter().map(sent).max(), Some(5));
+        assert_eq!(processes.iter().map(sent).sum::<u64>(), 5);
         processes.retain(|process| sent(process) == 0);
     }
     client.ask(SocketAddr::new(client.address().ip(), PORT), 1);
-    assert_eq!(client.expect(Rejected).status, 8);
+    client.expect_no_listener();
 }
 
 #[test]

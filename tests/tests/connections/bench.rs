@@ -133,6 +133,12 @@ impl Process {
         event
     }
 
+    #[track_caller]
+    pub(crate) fn expect_no_listener(&self) {
+        self.fabric.run_for(Duration::from_millis(155));
+        assert_eq!(self.expect(CmEventKind::Rejected).status, 8);
+    }
+
     /// Runs until nothing is left to happen, and lists the events with their statuses.
     pub(crate) fn rest(&self) -> Vec<(CmEventKind, i32)> {
         while self.fabric.step() {}

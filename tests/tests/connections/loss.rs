@@ -136,7 +136,7 @@ fn any_single_message_may_be_lost_repeated_or_late() {
             }
         }
     }
-    assert_eq!(cases, 3 * 47);
+    assert_eq!(cases, 3 * 53);
 }
 
 #[test]

@@ -6,12 +6,13 @@ use softrnic::{Check, Device, Fabric};
 use crate::script::builder;
 
 /// What a case may need that iWARP does not have.
-const LACKS: [&str; 1] = ["InfiniBand's transport"];
+const LACKS: [&str; 6] =
+    ["InfiniBand's transport", "UC", "UD", "UC and UD", "ATOMIC_WRITE", "FLUSH"];
 
 fn conforms(cases: impl Iterator<Item = &'static Case>, open: impl Fn() -> Device) {
     let problem = |case: &Case| match case.run(open()) {
         Outcome::Passed => None,
-        Outcome::Skipped(why) if LACKS.iter().any(|lack| why.ends_with(lack)) => None,
+        Outcome::Skipped(why) if LACKS.iter().any(|lack| why == format!("needs {lack}")) => None,
         outcome => Some(format!("{}: {outcome}", case.name())),
     };
     let problems: Vec<_> = cases.filter_map(problem).collect();

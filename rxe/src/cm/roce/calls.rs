@@ -191,6 +191,8 @@ impl Connector for Roce<'_> {
             };
             (State::LookupSent, connection.packet(lookup))
         };
+        // An earlier attempt has been refused.
+        self.release(ids, id);
         self.enter(ids, &mut connection, state);
         self.insist(&connection, packet);
         self.table.put(connection);

@@ -190,13 +190,17 @@ impl Roce<'_> {
     }
 
     fn rejected(&mut self, ids: &mut Identifiers, connection: &mut Connection, rej: &Rej) {
-        connection.report(ids, |id| {
+        if let Some(id) = connection.id {
             let (peer, why) = (connection.peer, reason::text(rej.reason));
             let reason = format!("the connection with {peer} was rejected: {why}");
             let mut event = failure(CmEventKind::Rejected, id, rej.reason.into(), reason);
             event.param.private_data = rej.private_data.to_vec();
-            event
-        });
+            if (connection.state, rej.reason) == (State::RequestSent, reason::INVALID_SERVICE_ID) {
+                ids.report_no_listener(self.now, event);
+            } else {
+                ids.report(event);
+            }
+        }
         match connection.state {
             State::ReplyReceived | State::Established => self.enter_time_wait(ids, connection),
             _ => self.enter(ids, connection, State::Closed),
