@@ -64,7 +64,7 @@ static inline void connect_ends(struct end *client, struct end *server)
 {
     struct rdma_event_channel *passive = rdma_create_event_channel(), *active = rdma_create_event_channel();
     struct rdma_cm_id *listener, *id;
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_ANY)};
     struct rdma_conn_param terms = {.responder_resources = 1, .initiator_depth = 1, .retry_count = 7};
     NEED(passive && active && rdma_create_id(passive, &listener, NULL, RDMA_PS_TCP) == 0);
     NEED(rdma_bind_addr(listener, (struct sockaddr *)&address) == 0 && rdma_listen(listener, 1) == 0);

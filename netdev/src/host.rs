@@ -21,6 +21,8 @@ pub enum Claim {
     Method { class: u8, version: u8, method: u8 },
     /// The duty to answer those management datagrams on this interface that concern no process.
     Manager,
+    /// The duty to count the packets that every process on this interface gets.
+    Counter,
 }
 
 impl Claim {

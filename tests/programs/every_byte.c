@@ -86,12 +86,13 @@ static void meet(const char *server)
     memcpy(&me.gid, &address.sin6_addr, sizeof me.gid);
 }
 
+static struct ibv_context *context;
+static struct ibv_mr *region;
+
 static void open_device(void)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_context *context;
     struct ibv_port_attr port;
-    struct ibv_mr *region;
     union ibv_gid gid;
     MUST(devices && devices[0] && (context = ibv_open_device(devices[0])));
     MUST(ibv_query_port(context, 1, &port) == 0);
@@ -321,5 +322,7 @@ int main(int argc, char **argv)
     }
     if (!rc_only)
         test("UD", IBV_QPT_UD, largest, server);
+    MUST(!ah || !ibv_destroy_ah(ah));
+    MUST(!ibv_dereg_mr(region) && !ibv_destroy_cq(cq) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
     return 0;
 }

@@ -171,7 +171,8 @@ fn an_absent_device_is_named_with_the_way_out() {
 fn a_listener_that_comes_just_after_the_request_gets_it() -> Result<()> {
     for transport in [Transport::Roce, Transport::Iwarp] {
         let (fabric, builder) = (Fabric::new(0), Builder::new().transport(transport));
-        let (server, client) = (fabric.add_host().open(&builder)?, fabric.add_host().open(&builder)?);
+        let (server, client) =
+            (fabric.add_host().open(&builder)?, fabric.add_host().open(&builder)?);
         let new_qp = |device: &Device| device.alloc_pd()?.create_qp(&QpOptions::default());
         let (asking, accepting) = (new_qp(&client)?, new_qp(&server)?);
         let address = (server.address()?, 7471).into();

@@ -95,7 +95,10 @@ impl Id {
             let end = self.end_with(|| Some(local.ip()))?;
             end.manager()?.bind(end.id, local)?;
             self.narrow(end)?;
-            self.attach(end)?;
+            // Only the loopback address can be bound without being the device's.
+            if end.adapter.has_address(local.ip()) {
+                self.attach(end)?;
+            }
             return self.show_route(end);
         }
         for end in self.ends()? {

@@ -124,6 +124,13 @@ impl OwnStream {
         } else if state != before && segment.flags & SYN != 0 {
             self.learn_segment_size(packet);
         }
+        // Earlier, the handshake would offer the peer segments of the offloaded size.
+        if matches!(before, State::SynSent | State::SynReceived)
+            && !matches!(state, State::SynSent | State::SynReceived)
+            && self.offload
+        {
+            self.interface = packets::interface(self.ends.0.ip(), MAX_OFFLOAD, true, 0);
+        }
         if state == State::Listen {
             self.abort();
         }
@@ -139,8 +146,8 @@ impl OwnStream {
             .map_or(DEFAULT_SEGMENT, usize::from);
         self.segment_size = ours.min(theirs);
         // The link cuts by its own MTU, which a peer with a smaller one could not take.
-        if self.offload && theirs >= ours {
-            self.interface = packets::interface(self.ends.0.ip(), self.mtu, true, 0);
+        self.offload &= theirs >= ours;
+        if self.offload {
             self.segment_size = MAX_OFFLOAD - ip_len - TCP_HEADER_LEN;
         }
     }

@@ -45,7 +45,8 @@ impl Path {
 }
 
 /// An interface for one connection. We find each packet's connection by hashing, where a shared
-/// interface would go through all of them for every packet.
+/// interface would go through all of them for every packet. smoltcp drops IPv6 packets above `mtu`
+/// even with `offload`.
 pub(super) fn interface(address: IpAddr, mtu: usize, offload: bool, seed: u64) -> Interface {
     let mut config = Config::new(HardwareAddress::Ip);
     config.random_seed = seed;

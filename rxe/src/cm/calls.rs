@@ -7,6 +7,7 @@ use softrnic_verbs::cm::{CmEvent, CmEventKind, CmOption, ConnParam, DatagramPeer
 use softrnic_verbs::{CmChannelHandle, CmId, Error, Gid, QpAttr, QpState, Qpn, Result};
 
 use super::attempts::Attempts;
+use super::ports::check_address;
 use super::{Connector, Identifier, Identifiers, Phase, failure};
 
 /// The Q_Key of every datagram service and multicast group: C's `RDMA_UDP_QKEY`.
@@ -31,6 +32,7 @@ fn canonical(mut address: SocketAddr) -> SocketAddr {
 
 /// The local and the remote address of a path. As in Linux, a wildcard peer means this host.
 fn find_path(host: &mut dyn Host, local: IpAddr, peer: IpAddr) -> Result<(IpAddr, IpAddr)> {
+    check_address(host, local)?;
     let peer = match (peer.is_unspecified(), local.is_unspecified()) {
         (false, _) => peer,
         (true, false) => local,

@@ -78,6 +78,14 @@ fn covers(bound: IpAddr, ipv6_only: bool, address: IpAddr) -> bool {
     }
 }
 
+/// Refuses a local address that is neither a wildcard nor the device's.
+pub(super) fn check_address(host: &dyn Host, address: IpAddr) -> Result<()> {
+    if address.to_canonical().is_unspecified() {
+        return Ok(());
+    }
+    gid_index(host, address).map(drop)
+}
+
 fn in_use(space: PortSpace, address: SocketAddr, user: &str) -> Error {
     Error::new(libc::EADDRINUSE, format!("the {space} address {address} is in use by {user}"))
 }
@@ -95,8 +103,9 @@ impl Identifiers {
     ) -> Result<()> {
         let identifier = self.get(id)?;
         identifier.require("bind", &[Phase::Idle])?;
-        if !address.ip().to_canonical().is_unspecified() {
-            gid_index(transport.host(), address.ip())?;
+        // Linux always binds to the loopback address, and libfabric does that to probe.
+        if !address.ip().to_canonical().is_loopback() {
+            check_address(transport.host(), address.ip())?;
         }
         let space = identifier.space;
         if address.port() != 0 {
@@ -169,6 +178,7 @@ impl Identifiers {
         let identifier = self.get(id)?;
         identifier.require("listen", &[Phase::Bound])?;
         let (space, address) = (identifier.space, identifier.local());
+        check_address(transport.host(), address.ip())?;
         self.check_sharing(id, address, false)?;
         // The claim comes last, because others take it as the sign that requests are welcome.
         let claim = Claim::Listener { space: space as u16, port: address.port() };

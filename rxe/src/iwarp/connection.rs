@@ -46,11 +46,13 @@ pub(super) struct Connection {
     pub(super) is_established: bool,
     /// Its entry in the timers.
     pub(super) timer: Option<Time>,
+    /// The pauses before the [nudges](super::nudge) that are yet to come.
+    pub(super) nudges: &'static [Duration],
 }
 
 impl Connection {
     pub(super) fn new(peer: SocketAddr, phase: Phase) -> Self {
-        Self { peer, id: None, qpn: None, phase, is_established: false, timer: None }
+        Self { peer, id: None, qpn: None, phase, is_established: false, timer: None, nudges: &[] }
     }
 }
 
@@ -101,8 +103,9 @@ impl Rnic<'_> {
                 let Some((qp, shared)) = attached(self.core, connection.qpn, stream) else {
                     return;
                 };
-                let mut outcome = Ok(());
+                let (mut outcome, mut has_heard) = (Ok(()), false);
                 let end = self.streams.read(now, stream, &mut |bytes| {
+                    has_heard = true;
                     if outcome.is_ok() {
                         outcome = session.receive(qp, shared, bytes);
                     }
@@ -113,6 +116,8 @@ impl Rnic<'_> {
                 }
                 if !connection.is_established && !session.awaits_greeting() {
                     self.announce(ids, stream, ConnParam::default());
+                } else if has_heard && !std::mem::take(&mut connection.nudges).is_empty() {
+                    self.set_timer(stream, None);
                 }
                 end
             }
@@ -177,7 +182,8 @@ impl Rnic<'_> {
             if session.is_quiet(qp) {
                 self.streams.finish(stream);
             }
-            if connection.timer.is_none() || sent > 0 {
+            let was_nudging = !std::mem::take(&mut connection.nudges).is_empty();
+            if was_nudging || connection.timer.is_none() || sent > 0 {
                 self.set_timer(stream, Some(PATIENCE));
             }
         }
@@ -259,6 +265,7 @@ impl Rnic<'_> {
     pub(super) fn time_out(&mut self, ids: &mut Identifiers, stream: StreamId) {
         let Some(connection) = self.state.connections.get(&stream) else { return };
         let (parting, missing) = match connection.phase {
+            _ if !connection.nudges.is_empty() => return self.nudge(stream),
             Phase::Running(_) if connection.is_established => (Parting::Reset, "close"),
             Phase::Running(_) => (Parting::Abort, "send its ready-to-receive message"),
             _ => (Parting::Abort, "answer"),

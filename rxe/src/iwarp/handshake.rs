@@ -150,6 +150,9 @@ impl Rnic<'_> {
         }
         (told.responder_resources, told.initiator_depth) = (terms.ird, terms.ord);
         self.announce(ids, stream, told);
+        if rest.is_empty() {
+            self.plan_nudges(stream);
+        }
         if let Some(Connection { qpn, phase: Phase::Running(session), .. }) =
             self.state.connections.get_mut(&stream)
             && let Some((qp, shared)) = attached(self.core, *qpn, stream)
@@ -170,6 +173,7 @@ impl Rnic<'_> {
             }
             (qp.settings.max_dest_rd_atomic, qp.settings.max_rd_atomic) = (terms.ird, terms.ord);
             qp.settings.path_mtu = shared.active_mtu();
+            qp.settings.address.dgid = connection.peer.ip().to_canonical().into();
             qp.state = QpState::Rts;
             qp.schedule(shared);
         }

@@ -7,6 +7,7 @@ mod connection;
 mod connector;
 mod engine;
 mod handshake;
+mod nudge;
 mod options;
 mod output;
 mod requester;

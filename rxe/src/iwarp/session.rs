@@ -73,6 +73,13 @@ impl Session {
         self.protocol.is_held && self.protocol.greeting.is_some()
     }
 
+    /// Has an empty Write sent, which means nothing to the peer but makes it read its stream.
+    pub(super) fn nudge(&mut self) {
+        if !self.protocol.requester.is_mid_message() {
+            self.protocol.greeting.get_or_insert(Greeting::Write);
+        }
+    }
+
     /// How many bytes of an unfinished FPDU have arrived.
     pub(super) fn unfinished(&self) -> usize {
         self.deframer.unfinished()

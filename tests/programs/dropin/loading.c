@@ -20,7 +20,7 @@ int main(int argc, char **argv)
     struct ibv_device **list = loaded_ibv_get_device_list(NULL);
     CHECK(list && list[0]);
     struct ibv_pd *pd = loaded_ibv_alloc_pd(loaded_ibv_open_device(list[0]));
-    CHECK(pd && loaded_ibv_reg_mr_iova2(pd, &argc, sizeof argc, 0, IBV_ACCESS_LOCAL_WRITE));
+    CHECK(pd && loaded_ibv_reg_mr_iova2(pd, &argc, sizeof argc, (uintptr_t)&argc, IBV_ACCESS_LOCAL_WRITE));
     puts(list[0]->name);
     return dlclose(library);
 }

@@ -180,3 +180,22 @@ fn faults_that_fail_a_receive_or_the_port_end_the_connection() {
         }
     }
 }
+
+#[test]
+fn a_silent_acceptor_gets_two_empty_writes_and_one_that_speaks_gets_none() {
+    for (speaks, expected) in [(false, 2), (true, 0)] {
+        let fabric = Fabric::new(0);
+        let nic = fabric.add_host().start(&builder()).unwrap();
+        let client = new_qp(&nic.open().unwrap());
+        let server = new_qp(&fabric.add_host().open(&builder()).unwrap());
+        client.post_recv(0, []).unwrap();
+        client.pair_with(&server).unwrap();
+        if speaks {
+            server.run(Request::send([])).unwrap();
+        }
+        let before = nic.counters().packets_sent;
+        fabric.run_for(MINUTE);
+        assert_eq!(nic.counters().packets_sent - before, expected);
+        assert_eq!(server.state().unwrap(), QpState::Rts);
+    }
+}

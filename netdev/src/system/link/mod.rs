@@ -242,11 +242,13 @@ impl Link for SystemLink {
     }
 
     fn receive(&mut self, _: Time, limit: usize, deliver: &mut dyn FnMut(Arrival<'_>)) -> usize {
-        let (mut count, mut bytes) = (0, 0);
+        // The packets and bytes for this process alone, and those that the others have got too.
+        let mut tallies = [(0, 0); 2];
         let mut admit = |arrival: Arrival<'_>| {
             if group_of(arrival.packet).is_none_or(|group| self.groups.contains(&group)) {
-                count += 1;
-                bytes += arrival.packet.len() as u64;
+                let (count, bytes) = &mut tallies[usize::from(arrival.shared)];
+                *count += 1;
+                *bytes += arrival.packet.len() as u64;
                 deliver(arrival);
             }
         };
@@ -262,12 +264,18 @@ impl Link for SystemLink {
             };
             admit(Arrival { packet, check_icrc: false, shared });
         });
-        if count > 0 {
-            self.uncounted.packets_received += count as u64;
-            self.uncounted.bytes_received += bytes;
+        let [own, shared] = tallies;
+        if own.0 + shared.0 > 0 {
+            let counts_shared = shared.0 > 0
+                && (self.claims.holds(Claim::Counter)
+                    || self.claim(Claim::Counter).unwrap_or(true));
+            for (count, bytes) in [own].into_iter().chain(counts_shared.then_some(shared)) {
+                self.uncounted.packets_received += count as u64;
+                self.uncounted.bytes_received += bytes;
+            }
             self.publish_counts();
         }
-        count
+        own.0 + shared.0
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -163,7 +163,8 @@ impl Port {
         } else if destination.is_multicast() || self.devices_at(destination).is_some() {
             return Ok(None);
         } else if let Some(netlink) = self.requests.as_mut().filter(|_| !is_loopback) {
-            match tables::route(netlink, self.scope.0, destination) {
+            let is_routed = tables::check_route(netlink, self.scope.0, destination);
+            match is_routed.and_then(|()| tables::route(netlink, self.scope.0, destination)) {
                 Ok(route) => return Ok(route.source),
                 // A fresh interface may lack this route for a moment.
                 Err(_) if gids::is_link_local(destination) => return Ok(None),

@@ -68,19 +68,39 @@ pub(super) struct Route {
 
 /// The way to `destination` through interface `index`.
 pub(super) fn route(netlink: &mut Netlink, index: u32, destination: IpAddr) -> io::Result<Route> {
+    let mut routes = ask_route(netlink, index, destination, 0)?;
+    routes.pop().ok_or(io::ErrorKind::NetworkUnreachable.into())
+}
+
+/// Fails unless a table has a route there. Asked for the way through an interface, the kernel
+/// takes any IPv4 address for a neighbour.
+pub(super) fn check_route(
+    netlink: &mut Netlink,
+    index: u32,
+    destination: IpAddr,
+) -> io::Result<()> {
+    ask_route(netlink, index, destination, libc::RTM_F_FIB_MATCH).map(drop)
+}
+
+fn ask_route(
+    netlink: &mut Netlink,
+    index: u32,
+    destination: IpAddr,
+    flags: u32,
+) -> io::Result<Vec<Route>> {
     let (family, bytes) = netlink::encode_address(destination);
     let mut fixed = [0; 12];
     fixed[..2].copy_from_slice(&[family, 8 * bytes.len() as u8]);
+    fixed[8..].copy_from_slice(&flags.to_ne_bytes());
     let attributes = [(libc::RTA_DST, &bytes[..]), (libc::RTA_OIF, &index.to_ne_bytes())];
-    let mut routes = netlink.request((libc::RTM_GETROUTE, 0), &fixed, &attributes, |message| {
+    netlink.request((libc::RTM_GETROUTE, 0), &fixed, &attributes, |message| {
         let (_, attributes) = message.split::<12>()?;
         let via = attributes.get(RTA_VIA).and_then(|via| netlink::parse_address(via.get(2..)?));
         (attributes.number(libc::RTA_OIF)? == index).then(|| Route {
             next_hop: attributes.address(libc::RTA_GATEWAY).or(via).unwrap_or(destination),
             source: attributes.address(libc::RTA_PREFSRC),
         })
-    })?;
-    routes.pop().ok_or(io::ErrorKind::NetworkUnreachable.into())
+    })
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -28,6 +28,7 @@ impl Scope {
             Claim::Method { class, version, method } => {
                 format!("{}/method/{class}/{version}/{method}", self.0)
             }
+            Claim::Counter => format!("{}/counter", self.0),
             Claim::Manager => format!("{}/manager", self.0),
         }
     }
