@@ -1,10 +1,11 @@
 /* Connects through librdmacm, moves data with Send, Write and Read in both directions, and compares
  * every byte, including those behind the buffers, which must not change.
  *
- *   iwarp_bytes server|client ADDRESS [extensions|terminate|exit]
+ *   iwarp_bytes server|client ADDRESS [extensions|terminate|bad-write|exit]
  *
  * extensions: also RFC 7306's atomics and immediate data, which Linux's siw lacks.
  * terminate:  only a Read with a wrong STag, which must end the connection on both sides.
+ * bad-write:  the same with a Write.
  * exit:       only one long Send, after whose completion the client exits at once.
  */
 #include <err.h>
@@ -192,6 +193,11 @@ int main(int argc, char **argv)
         peer.rkey ^= 0x100;
         if (is_client)
             MUST(run(request(IBV_WR_RDMA_READ), memory.outbox, 8) != IBV_WC_SUCCESS);
+    } else if (strcmp(mode, "bad-write") == 0) {
+        peer.rkey ^= 0x100;
+        /* It may complete before the Terminate comes. */
+        if (is_client)
+            run(request(IBV_WR_RDMA_WRITE), memory.outbox, 8);
     } else {
         for (size_t i = 0; i < sizeof SIZES / sizeof *SIZES; i++) {
             size = SIZES[i];

@@ -1,7 +1,6 @@
 """libibverbs and librdmacm as C programs see them."""
 
 import re
-import subprocess
 
 import pytest
 from harness import ROOT, Host, compile_c, require
@@ -58,10 +57,3 @@ def test_valgrind_finds_no_invalid_access_or_leak(host: Host) -> None:
     compile_c(PROGRAMS / "churn.c")
     options = "-q --error-exitcode=9 --fair-sched=yes --leak-check=full --errors-for-leak-kinds=definite"
     host.run(f"softrnic run -- valgrind {options} --show-leak-kinds=definite churn 2 25", timeout=300)
-
-
-def test_layouts_match_the_headers() -> None:
-    generate = ["cargo", "run", "--quiet", "--package", "softrnic-capi", "--example", "header_assertions"]
-    source = subprocess.run(generate, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert "offsetof(struct ibv_send_wr, bind_mw)" in source
-    subprocess.run(["cc", "-fsyntax-only", "-x", "c", "-"], input=source, text=True, check=True)

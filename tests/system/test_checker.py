@@ -169,6 +169,8 @@ STOCK = [
     ("roce", "mckey -m 239.1.2.3 -b 127.0.0.1", "mckey -m 239.1.2.3 -b 127.0.0.1 -s"),
     *((transport, *commands) for transport in ("roce", "iwarp") for commands in CM_PROGRAMS),
 ]
+REUSES_ITS_CREDIT_BUFFER = ("iwarp", "ib_send_bw -F -n 100 -R", "ib_send_bw -F -n 100 -R {server}")
+STOCK.remove(REUSES_ITS_CREDIT_BUFFER)
 
 
 @pytest.mark.parametrize(("transport", "server", "client"), STOCK)
@@ -176,3 +178,14 @@ def test_stock_programs_pass(transport, server, client):
     # Whatever `warn` would say, `fail` says too.
     for side in same_host(server, client, f"--transport {transport} --check fail"):
         assert not findings(side), str(side)
+
+
+def test_the_only_finding_in_ib_send_bw_on_iwarp_is_its_credit_buffer():
+    transport, *commands = REUSES_ITS_CREDIT_BUFFER
+    server, client = same_host(*commands, f"--transport {transport} --check fail", check=False)
+    assert client.status == 0 and not findings(client), str(client)
+    # Whether it changes the buffer too early depends on how its completions are batched.
+    if server.status != 0 or findings(server):
+        explanation, verdict = findings(server)
+        assert re.search(rf"RDMA_WRITE .* 4 bytes at {HEX}, was changed", explanation), str(server)
+        assert server.status == FOUND and verdict.endswith("found: buffer-changed")

@@ -143,7 +143,8 @@ def test_the_path_mtu_is_the_smaller_port_s(smaller: int) -> None:
 def test_an_address_that_no_device_reaches_says_so(hosts: tuple[Host, Host]) -> None:
     result = hosts[1].run("softrnic run --netdev eth0 -- cm_events connect 10.78.0.1", check=False)
     assert re.fullmatch(r"ADDR_ERROR status=-\d+", events(result)[-1])
-    assert "10.78.0.1" in result.stderr
+    failed = hosts[1].run("softrnic run --netdev eth0 -- rping -c -a 10.78.0.1", check=False)
+    assert "eth0 has no route to 10.78.0.1" in failed.stderr
 
 
 @pytest.mark.parametrize("link", LINKS)

@@ -59,7 +59,8 @@ def test_older_set_ups(sides: Sides, options: str) -> None:
 
 @pytest.mark.parametrize("role", ROLES)
 def test_a_terminate_is_understood(sides: Sides, role: str) -> None:
-    ours = check_bytes(sides, role, "", "terminate")[ROLES.index(role)]
+    # After refusing a Read, siw does not flush its own queue pair.
+    ours = check_bytes(sides, role, "", "terminate" if role == "server" else "bad-write")[ROLES.index(role)]
     assert "Terminate" in ours.stderr and "invalid STag" in ours.stderr, ours
 
 

@@ -111,8 +111,10 @@ def test_libfabric(link: str, endpoint: str, hosts: tuple[Host, Host]) -> None:
 @pytest.mark.parametrize("link", LINKS)
 def test_fio(link: str, verb: str) -> None:
     require("fio")
-    job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=1m --iodepth=4"
-    _, client = talk(link, f"{job} --rw=read", f"{job} --rw=write --verb={verb} --hostname={{server}}")
+    job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=1m"
+    # fio has no flow control and no RNR retries, so its receiver needs room for every message.
+    server = f"{job} --rw=read --iodepth=16"
+    _, client = talk(link, server, f"{job} --rw=write --iodepth=4 --verb={verb} --hostname={{server}}")
     assert "err= 0" in client.stdout and "io=1024KiB" in client.stdout
 
 

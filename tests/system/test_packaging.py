@@ -34,7 +34,7 @@ def test_installed_package_works(dist, newcomer, kind):
     assert output("command -v softrnic cargo rustc") == f"{usr}/bin/softrnic\n"
     assert "match" in output("softrnic demo")
     assert "softrnic0" in output("softrnic run -- ibv_devices")
-    assert "softrnic-pair" in output("man softrnic") and "SOFTRNIC_FAULT" in output("man softrnic-run")
+    assert "softrnic-pair" in output("man softrnic") and "SOFTRNIC_FAULT" in output("man --nh softrnic-run")
     complete = "COMP_WORDS=(softrnic pair --se) COMP_CWORD=2; _softrnic softrnic --se pair; echo ${COMPREPLY[*]}"
     assert output(f". {usr}/share/bash-completion/completions/softrnic; {complete}") == "--server --seed\n"
     assert "==== smoltcp" in (usr / "share/doc/softrnic/copyright").read_text()
