@@ -10,6 +10,7 @@ mod port;
 mod refusals;
 mod table;
 mod timers;
+mod unpolled;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -67,8 +68,7 @@ pub(crate) struct Shared {
     /// QPs that may have something to send, in the order of their turns.
     pub(crate) ready: VecDeque<Qpn>,
     pub(crate) roce: roce::Scheduler,
-    /// When the program last did or received something that it will not poll for.
-    pub(crate) last_unpolled: Option<Time>,
+    pub(crate) unpolled: unpolled::Unpolled,
     pub(crate) for_management: Vec<Arrived>,
     pub(crate) counters: Counters,
     pub(crate) findings: Findings,
@@ -100,7 +100,7 @@ impl Core {
             timers: Timers::default(),
             ready: VecDeque::new(),
             roce: roce::Scheduler::default(),
-            last_unpolled: None,
+            unpolled: unpolled::Unpolled::default(),
             for_management: Vec::new(),
             counters: Counters::default(),
             findings,

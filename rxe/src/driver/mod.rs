@@ -48,6 +48,8 @@ pub(crate) struct Driver {
     state: Mutex<State>,
     /// Threads blocked on the lock. Those that take it in a loop let these go first.
     blocked: AtomicU32,
+    /// Whether the program has come to drive the link since the thread last looked.
+    has_polled: AtomicBool,
     clock: Clock,
     is_inherited: AtomicBool,
 }
@@ -59,6 +61,7 @@ impl Driver {
             profile: engine.core.shared.profile.clone(),
             state: Mutex::new(State { engine, pacing: None }),
             blocked: AtomicU32::new(0),
+            has_polled: AtomicBool::new(false),
             clock,
             is_inherited: AtomicBool::new(false),
         })
@@ -106,6 +109,7 @@ impl Driver {
     /// Runs `call` on the calling thread, and then sends what it gave rise to.
     pub(crate) fn with<T>(&self, call: impl FnOnce(&mut Engine) -> T) -> T {
         let mut state = self.lock();
+        state.engine.core.shared.unpolled.bytes = 0;
         let result = call(&mut state.engine);
         state.engine.transmit();
         Self::release(state);
@@ -120,14 +124,17 @@ impl Driver {
         call: impl FnOnce(&mut Engine) -> T,
         is_idle: impl FnOnce(&T) -> bool,
     ) -> T {
+        self.has_polled.store(true, Ordering::Relaxed);
         let mut state = self.lock_last();
         let State { engine, pacing } = &mut *state;
         let had_packets = !is_satisfied(engine) && engine.receive();
         engine.transmit();
+        engine.core.shared.unpolled.bytes = 0;
         let result = call(engine);
         let is_idle = !had_packets && is_idle(&result);
-        let should_yield =
-            pacing.as_mut().is_some_and(|pacing| pacing.on_poll(engine.now(), is_idle));
+        // What the packets gave rise to may have taken long to send.
+        let end = if had_packets { self.clock.now() } else { engine.now() };
+        let should_yield = pacing.as_mut().is_some_and(|pacing| pacing.on_poll(end, is_idle));
         Self::release(state);
         if should_yield {
             std::thread::yield_now();

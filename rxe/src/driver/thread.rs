@@ -1,12 +1,13 @@
 //! The device's own thread, which drives the link whenever the program does not.
 //!
-//! It never spins. While the program polls, it is parked on a timer and senders need not wake
-//! anyone. It sleeps on the link instead when the program has stopped polling, waits for events,
-//! or is the target of one-sided operations, which it may await by watching memory.
+//! While the program polls, it is parked on a timer and senders need not wake anyone. It sleeps on
+//! the link instead when the program has stopped polling, waits for events, or is the target of
+//! one-sided operations, which it may await by watching memory.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -25,6 +26,12 @@ const POLLING: Duration = Duration::from_micros(100);
 const WATCHFUL: Duration = Duration::from_millis(100);
 /// A program that has polled in vain for this long may be keeping its peer off the core.
 const SPIN_BEFORE_YIELD: Duration = Duration::from_micros(20);
+/// One-sided operations of this many bytes, with no call in between, are a stream.
+const STREAM: u64 = 512 << 10;
+/// How long the thread waits awake for more of a stream, since waking it costs the sender as much.
+const LINGER: Duration = Duration::from_micros(100);
+/// How many times in a row the parked thread leaves everything to a program that is in a call.
+const MAX_NAPS: u32 = 16;
 /// How often a busy thread looks for the link's slow work.
 const SERVICE_INTERVAL: Duration = Duration::from_micros(500);
 
@@ -56,7 +63,13 @@ pub(super) struct Pacing {
 }
 
 fn is_watchful(engine: &Engine) -> bool {
-    engine.core.shared.last_unpolled.is_some_and(|last| engine.now() - last < WATCHFUL)
+    engine.core.shared.unpolled.latest().is_some_and(|last| engine.now() - last < WATCHFUL)
+}
+
+fn is_in_stream(engine: &Engine) -> bool {
+    let unpolled = &engine.core.shared.unpolled;
+    unpolled.bytes >= STREAM
+        && unpolled.last_access.is_some_and(|last| engine.now() - last < LINGER)
 }
 
 impl Pacing {
@@ -80,15 +93,21 @@ impl Pacing {
     }
 
     /// Chooses how the thread sleeps: whether on the link, and for how long at most.
-    fn choose_sleep(&mut self, engine: &mut Engine, is_busy: bool) -> (bool, Option<Duration>) {
+    fn choose_sleep(
+        &mut self,
+        engine: &mut Engine,
+        is_busy: bool,
+        is_poll_waiting: bool,
+    ) -> (bool, Option<Duration>) {
         let now = engine.now();
-        let is_polling = self.last_poll.is_some_and(|last| now - last < POLLING);
+        let is_polling = is_poll_waiting || self.last_poll.is_some_and(|last| now - last < POLLING);
         if is_polling && !is_watchful(engine) {
             engine.link.watch(false);
             self.posture = Posture::Parked;
             return (false, Some(PARK));
         }
         let until = engine.deadline();
+        let is_busy = is_busy || is_in_stream(engine);
         if is_busy || until.is_some_and(|until| until <= now) || engine.link.watch(true) {
             return (false, Some(Duration::ZERO));
         }
@@ -170,6 +189,7 @@ fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors, stat: Option<Ra
     let (mut needs_service, mut is_asked, mut last_wait) = (false, false, Time::default());
     loop {
         let mut state = driver.lock_last();
+        driver.has_polled.store(false, Ordering::Relaxed);
         let State { engine, pacing: Some(pacing) } = &mut *state else { return };
         if pacing.must_stop {
             return;
@@ -187,7 +207,9 @@ fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors, stat: Option<Ra
         }
         let is_busy = engine.receive();
         engine.transmit();
-        let (is_on_link, timeout) = pacing.choose_sleep(engine, is_busy);
+        let is_poll_waiting = driver.has_polled.load(Ordering::Relaxed);
+        let (is_on_link, timeout) = pacing.choose_sleep(engine, is_busy, is_poll_waiting);
+        let is_parked = matches!(pacing.posture, Posture::Parked);
         let now = engine.now();
         drop(state);
         if timeout == Some(Duration::ZERO) && now - last_wait < SERVICE_INTERVAL {
@@ -201,7 +223,18 @@ fn run(driver: &Driver, alarm: &Alarm, descriptors: Descriptors, stat: Option<Ra
             PollFd::new(&packets, PollFlags::IN),
         ];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        rustix::event::poll(&mut waits[..3 + usize::from(is_on_link)], timeout.as_ref()).ok();
+        for _ in 0..MAX_NAPS {
+            let woken =
+                rustix::event::poll(&mut waits[..3 + usize::from(is_on_link)], timeout.as_ref());
+            // Waiting for the lock would make the program wake this thread, and then wait for it.
+            let is_needless = is_parked
+                && woken == Ok(0)
+                && driver.has_polled.swap(false, Ordering::Relaxed)
+                && driver.try_lock().is_none();
+            if !is_needless {
+                break;
+            }
+        }
         if !waits[0].revents().is_empty() {
             rustix::io::read(&alarm.0, &mut [0; 8]).ok();
         }

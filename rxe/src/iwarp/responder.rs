@@ -96,7 +96,7 @@ impl Responder {
                 segment.payload,
             );
             placed.map_err(|denial| Violation::denied(Opcode::Write, denial))?;
-            shared.last_unpolled = Some(shared.now);
+            shared.unpolled.note_access(shared.now, segment.payload.len());
         }
         self.written = self.written.saturating_add(segment.payload.len() as u32);
         if segment.header.last {
@@ -234,7 +234,7 @@ impl Responder {
                 ),
             ));
         }
-        shared.last_unpolled = Some(shared.now);
+        shared.unpolled.note_access(shared.now, length as usize);
         if length == 0 {
             return Ok(());
         }

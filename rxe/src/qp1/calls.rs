@@ -26,7 +26,7 @@ impl Context {
             self.check_not_inherited()?;
             engine.qp1.management.ids.check_owner(self.id.0, id)?;
             // The answer comes as an event, which the program does not poll the link for.
-            engine.core.shared.last_unpolled = Some(engine.now());
+            engine.core.shared.unpolled.last_wait = Some(engine.now());
             engine.with_connector(run)
         })
     }

@@ -113,7 +113,7 @@ impl Shared {
         let cq = self.cqs.get_mut(owner, handle.0)?;
         cq.armed = cq.armed.max(Some(notify));
         if cq.channel.is_some() {
-            self.last_unpolled = Some(self.now);
+            self.unpolled.last_wait = Some(self.now);
         }
         Ok(())
     }

@@ -166,7 +166,7 @@ fn place_write(
             completion.immediate = headers.immediate;
         });
     } else if is_last {
-        shared.last_unpolled = Some(shared.now);
+        shared.unpolled.note_access(shared.now, end as usize);
     }
     Ok(Inbound::Write { target, placed: end })
 }

@@ -18,18 +18,27 @@ pub(crate) struct Scheduler {
     pub(super) window: Window,
     /// QPs that the link had no room for.
     congested: Vec<Qpn>,
+    /// QPs whose acknowledgement waits for a request to follow, and until when.
+    holding: Vec<(Qpn, Time)>,
     /// The acknowledgements that QPs still owed when they stopped.
     pub(super) parting: Vec<(Flow, Headers)>,
 }
 
 impl Scheduler {
     pub(crate) fn deadline(&self, now: Time) -> Option<Time> {
-        self.window.deadline(now)
+        let held = self.holding.iter().map(|&(_, until)| until).min();
+        Time::earliest(self.window.deadline(now), held)
     }
 
-    /// Whether packets wait for room on the link.
+    /// Gives a QP a turn at `until`, or with `None` no longer.
+    pub(super) fn hold_acknowledgement(&mut self, qpn: Qpn, until: Option<Time>) {
+        self.holding.retain(|&(holder, _)| holder != qpn);
+        self.holding.extend(until.map(|until| (qpn, until)));
+    }
+
+    /// Whether packets wait for room on the link, or for a moment to pass.
     pub(crate) fn is_congested(&self) -> bool {
-        !self.congested.is_empty() || !self.parting.is_empty()
+        !self.congested.is_empty() || !self.parting.is_empty() || !self.holding.is_empty()
     }
 }
 
@@ -43,6 +52,11 @@ impl Core {
             shared.roce.parting = parting;
         }
         shared.ready.extend(shared.roce.congested.drain(..));
+        while let Some(due) = shared.roce.holding.iter().position(|held| held.1 <= shared.now) {
+            if let Some(pair) = self.qps.get_mut(&shared.roce.holding.swap_remove(due).0) {
+                pair.qp.schedule(shared);
+            }
+        }
         shared.roce.window.advance(shared.now);
         let budget_end = shared.counters.packets_sent + BUDGET;
         while shared.counters.packets_sent < budget_end {

@@ -4,21 +4,23 @@
 //! carries out the peer's requests and `replies` sends its answers.
 
 mod completer;
+mod rally;
 mod replies;
 mod requester;
 mod responder;
 mod retry;
 
-use softrnic_netdev::Link;
+use softrnic_netdev::{Link, Time};
 use softrnic_verbs::{Psn, QpState};
 use softrnic_wire::envelope::Envelope;
-use softrnic_wire::roce::Headers;
+use softrnic_wire::roce::{Headers, Syndrome};
 
 use super::Turn;
 use super::outbound::Flow;
 use crate::check::Cause;
 use crate::core::Shared;
 use crate::qp::Qp;
+use rally::Rally;
 use requester::Requester;
 use responder::Responder;
 
@@ -29,6 +31,7 @@ const FUTILE_SIGHTINGS: u8 = 4;
 pub(crate) struct Reliable {
     requester: Requester,
     responder: Responder,
+    rally: Rally,
     /// The first PSN that the QP could not take, and how often it has come.
     unwanted: Option<(Psn, u8)>,
 }
@@ -68,9 +71,20 @@ impl Reliable {
         data: &[u8],
     ) {
         if !headers.bth.opcode.operation().is_response() {
+            let expected = self.responder.expected;
             self.responder.receive(qp, shared, headers, data);
+            let has_taken = self.responder.expected != expected
+                && self.responder.owed.is_none_or(|owed| owed == Syndrome::ACK);
+            self.rally.hear(shared.now, headers, has_taken);
+            if self.rally.holds_until().is_some() && self.requester.in_flight() > 0 {
+                // The peer holds its acknowledgements too, so the program is polling.
+                shared.unpolled.last_access = None;
+            }
         } else if qp.can_send() {
             self.requester.receive(qp, shared, headers, data);
+            if self.rally.awaits_write() {
+                shared.unpolled.note_access(shared.now, 0);
+            }
         }
         qp.schedule(shared);
     }
@@ -86,12 +100,29 @@ impl Reliable {
             self.requester.share.admit();
         }
         let Some(flow) = Flow::of(qp) else { return Turn::Idle };
-        let replies = self.responder.take_turn(qp, shared, link, &flow);
+        let is_holding = self.held_until(qp, shared).is_some();
+        let mut replies = Turn::Idle;
+        if !is_holding {
+            replies = self.responder.take_turn(qp, shared, link, &flow);
+        }
+        let sent_end = self.requester.sent_end;
         let requests = self.requester.take_turn(qp, shared, link, &flow, is_admitted);
+        if self.requester.sent_end != sent_end {
+            self.rally.answer(shared.now);
+        }
+        let held_until = self.held_until(qp, shared);
+        shared.roce.hold_acknowledgement(qp.qpn, held_until);
+        if is_holding && held_until.is_none() {
+            replies = self.responder.take_turn(qp, shared, link, &flow);
+        }
         if qp.state == QpState::Error {
             self.requester.release_window(shared);
         }
         if replies == Turn::Idle { requests } else { replies }
+    }
+
+    fn held_until(&self, qp: &Qp, shared: &Shared) -> Option<Time> {
+        self.rally.holds_until().filter(|&until| shared.now < until && qp.state == QpState::Rts)
     }
 
     /// Explains why packets are dropped, once their sender is clearly stuck.

@@ -76,7 +76,8 @@ impl Responder {
             );
             let psns = reply.packets;
             self.replies.push_back(reply);
-            shared.last_unpolled = Some(shared.now);
+            let length = headers.reth.map_or(0, |range| range.length);
+            shared.unpolled.note_access(shared.now, length as usize);
             (psns, false)
         };
         self.expected = self.expected.plus(psns);

@@ -1,6 +1,7 @@
 //! One real queue pair against a peer whose every packet the test writes and reads.
 
 mod hostile;
+mod rally;
 mod requester;
 mod responder;
 mod unreliable;

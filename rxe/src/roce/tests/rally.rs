@@ -1,0 +1,65 @@
+use softrnic_verbs::safe::{Region, Request};
+
+use super::*;
+
+const ACK_FIRST: [&str; 2] = ["ACKNOWLEDGE", "WRITE_ONLY"];
+const ANSWER_FIRST: [&str; 2] = ["WRITE_ONLY", "ACKNOWLEDGE"];
+
+fn write(rig: &Rig, region: &Region, index: u32) {
+    let headers =
+        Headers { reth: reth(region.remote(0), 1), ..rig.headers("RC_WRITE_ONLY", index) };
+    rig.send(headers, &[index as u8]);
+    rig.fabric.run_for(MOMENT);
+    assert_eq!(region.to_vec().unwrap(), [index as u8]);
+}
+
+fn names(rig: &mut Rig, span: Duration) -> Vec<&'static str> {
+    rig.outlines(span).into_iter().map(|(name, _)| name).collect()
+}
+
+/// The peer writes and the program answers. Returns what the device has sent.
+fn exchange(rig: &mut Rig, region: &Region, index: u32) -> Vec<&'static str> {
+    write(rig, region, index);
+    rig.qp.post(Request::write(region, region.remote(0))).unwrap();
+    let sent = names(rig, MOMENT);
+    rig.acknowledge(index, Syndrome::ACK);
+    rig.fabric.run_for(MOMENT);
+    rig.qp.wait_send().unwrap();
+    sent
+}
+
+/// A rally of six exchanges, and the start of a seventh.
+fn holding() -> (Rig, Region) {
+    let mut rig = Rig::new(QpOptions::default());
+    let region = rig.qp.pd().region(1).unwrap();
+    for index in 0..6 {
+        let expected = if index < 4 { ACK_FIRST } else { ANSWER_FIRST };
+        assert_eq!(exchange(&mut rig, &region, index), expected);
+    }
+    write(&rig, &region, 6);
+    assert!(rig.listen(MOMENT).is_empty());
+    (rig, region)
+}
+
+#[test]
+fn without_an_answer_the_ack_leaves_soon_and_the_rally_ends() {
+    let (mut rig, region) = holding();
+    assert_eq!(rig.outlines(Duration::from_micros(100)), [("ACKNOWLEDGE", 6)]);
+    write(&rig, &region, 7);
+    assert_eq!(rig.acknowledgements(), [(7, Syndrome::ACK)]);
+}
+
+#[test]
+fn a_message_that_completes_here_is_acknowledged_at_once() {
+    let (mut rig, region) = holding();
+    rig.qp.post_recv(0, &region).unwrap();
+    rig.send(rig.headers("RC_SEND_ONLY", 7), &[1]);
+    assert_eq!(rig.acknowledgements(), [(7, Syndrome::ACK)]);
+}
+
+#[test]
+fn a_held_ack_leaves_when_the_queue_pair_goes() {
+    let (mut rig, _region) = holding();
+    rig.qp = rig.qp.pd().create_qp(&QpOptions::default()).unwrap();
+    assert_eq!(rig.acknowledgements(), [(6, Syndrome::ACK)]);
+}
