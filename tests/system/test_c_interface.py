@@ -33,7 +33,9 @@ def test_case(host: Host, command: str) -> None:
     run(host.nobody, command)
 
 
-@pytest.mark.parametrize("case", ["wildcards_serve_both_families", "private_data_and_rejection", "synchronous_endpoints"])
+@pytest.mark.parametrize(
+    "case", ["wildcards_serve_both_families", "private_data_and_rejection", "synchronous_endpoints"]
+)
 def test_connecting_on_iwarp(host: Host, case: str) -> None:
     run(host, f"connecting {case}", "--transport iwarp")
 

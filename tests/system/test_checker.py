@@ -106,7 +106,9 @@ def test_blocked_destroy_is_explained_while_it_hangs(host, transport):
 
 def test_leaks_are_listed_and_do_not_fail(host):
     closed = host.run(f"softrnic run --check fail -- {example('leak')}")
-    assert re.search(rf"at close_device.*: 1 memory region \(4096 bytes at {HEX}\), 1 protection domain$", closed.stderr)
+    assert re.search(
+        rf"at close_device.*: 1 memory region \(4096 bytes at {HEX}\), 1 protection domain$", closed.stderr
+    )
     assert host.run("softrnic run --check fail -- leak fixed").stderr == ""
     exited = host.run(f"softrnic run --check fail -- {example('no_grh')} fixed")
     assert re.search(rf"leaked at exit.*: 2 QPs \({HEX}, {HEX}\), 2 completion queues", exited.stderr), str(exited)

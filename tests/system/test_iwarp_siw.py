@@ -3,7 +3,20 @@
 from collections.abc import Iterator
 
 import pytest
-from harness import CLIENT, CLIENT6, SERVER, SERVER6, Guest, Host, Result, capture, compile_c, converse, guest_on_tap, tshark
+from harness import (
+    CLIENT,
+    CLIENT6,
+    SERVER,
+    SERVER6,
+    Guest,
+    Host,
+    Result,
+    capture,
+    compile_c,
+    converse,
+    guest_on_tap,
+    tshark,
+)
 
 ROLES = ["server", "client"]
 Sides = tuple[Host, Guest]
@@ -67,6 +80,8 @@ def test_a_terminate_is_understood(sides: Sides, role: str) -> None:
 def test_siw_rejects_markers(sides: Sides) -> None:
     host, guest = sides
     server = guest.serve(f"rping -s -a {CLIENT}")
-    result = host.run(f"softrnic run --transport iwarp --netdev eth0 --mpa markers=on -- rping -c -a {CLIENT}", check=False)
+    result = host.run(
+        f"softrnic run --transport iwarp --netdev eth0 --mpa markers=on -- rping -c -a {CLIENT}", check=False
+    )
     server.kill()
     assert "RDMA_CM_EVENT_REJECTED" in result.stderr, result

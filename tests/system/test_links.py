@@ -107,6 +107,29 @@ def test_losing_the_interface_ends_a_transfer_with_an_error(hosts, run, loss):
         converse(client, pingpong, server, f"{pingpong} {CLIENT}")
 
 
+@wires
+def test_killing_the_peer_ends_a_transfer_with_an_error_and_a_restart_works(hosts, run):
+    server, client = hosts
+    command = f"{run} -- ib_write_bw -x 1 -F -u 16"
+    target = server.serve(f"{command} -n 10000000")
+    writer = client.start(f"{command} -n 10000000 {SERVER}")
+    wait_until(lambda: frames_received(server) > 500, lambda: f"traffic from {writer.result()}")
+    target.kill()
+    result = writer.wait(check=False)
+    assert result.status != 0 and "Failed status 12" in result.output, str(result)
+    assert "softrnic" not in Path(f"/proc/{server.pid}/net/unix").read_text("latin-1")
+    converse(server, f"{command} -n 10", client, f"{command} -n 10 {SERVER}")
+
+
+@wires
+def test_1000_busy_queue_pairs_keep_within_the_default_ack_timeout(hosts, run):
+    server, client = hosts
+    command = f"{run} --check fail -- ib_write_bw -x 1 -F -q 1000 -s 16384 -t 8 -n 10"
+    _, result = converse(server, command, client, f"{command} {SERVER}")
+    assert re.search(r"^ 16384 +10000 ", result.stdout, re.MULTILINE), str(result)
+    assert frames_received(server) >= 1000 * 10 * 16
+
+
 def test_a_missing_privilege_says_what_to_do(hosts):
     result = hosts[0].nobody.run(f"{RAW} -- ibv_devices", check=False)
     assert result.status != 0 and "CAP_NET_RAW" in result.stderr and "--link kernel" in result.stderr

@@ -2,11 +2,12 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use softrnic::verbs::{SendFlags, SendOp, SendWr};
 use softrnic::{
-    Access, Builder, Completion, Device, MemoryRange, Mtu, QpOptions, QueuePair, Request, Status,
+    Access, Builder, Completion, Device, MemoryRange, Mtu, QpOptions, QueuePair, Request, Result,
+    Status, WindowType,
 };
 
 /// Counts for each thread, so that tests running side by side do not see each other.
@@ -38,8 +39,9 @@ static ALLOCATOR: Counting = Counting;
 
 /// What `make` returns, and how many bytes it left allocated.
 fn measured<T>(make: impl FnOnce() -> T) -> (T, usize) {
-    let before = LIVE_BYTES.get();
+    let (before, start) = (LIVE_BYTES.get(), Instant::now());
     let made = make();
+    print!("in {:.1?}: ", start.elapsed());
     (made, (LIVE_BYTES.get() - before).max(0) as usize)
 }
 
@@ -107,6 +109,33 @@ fn a_hundred_thousand_regions_have_distinct_scattered_keys_and_linear_cost() {
         assert!((48_000..52_000).contains(&set), "bit {bit} is set in {set} of 100,000 keys");
     }
     regions.iter().for_each(|region| verbs.dereg_mr(region.handle).unwrap());
+}
+
+/// Makes two, sees the third refused, and makes another once one is gone.
+fn ends_at_two<T>(limit: &str, make: impl Fn(&Device) -> Result<T>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("limits.{limit} = 2")).unwrap();
+    let device = Builder::new().profile(file.path().to_str().unwrap()).open().unwrap();
+    let (first, _second) = (make(&device).unwrap(), make(&device).unwrap());
+    let refusal = make(&device).err().unwrap_or_else(|| panic!("{limit} is not enforced"));
+    assert_eq!(refusal.errno(), libc::ENOMEM, "{refusal}");
+    assert!(refusal.to_string().ends_with(&format!("all 2 are in use (the device's {limit})")));
+    drop(first);
+    make(&device).unwrap();
+}
+
+#[test]
+fn one_object_past_each_limit_is_refused_with_the_limits_name() {
+    ends_at_two("max_pd", Device::alloc_pd);
+    ends_at_two("max_cq", |device| device.create_cq(1));
+    ends_at_two("max_qp", |device| device.alloc_pd()?.create_qp(&QpOptions::default()));
+    ends_at_two("max_mr", |device| device.alloc_pd()?.region(1));
+    ends_at_two("max_mw", |device| device.alloc_pd()?.alloc_window(WindowType::Type1));
+    ends_at_two("max_srq", |device| device.alloc_pd()?.create_srq(1, 1));
+    ends_at_two("max_ah", |device| {
+        let pd = device.alloc_pd()?;
+        pd.ah_to(&pd.create_qp(&QpOptions::default())?.endpoint()?)
+    });
 }
 
 fn run_without_the_safe_api(qp: &QueuePair, request: SendWr<'_>) {

@@ -27,7 +27,7 @@ use softrnic_verbs::{CmId, Qpn};
 use self::connection::Connection;
 pub(crate) use self::engine::add_streams;
 pub(crate) use self::options::MpaOptions;
-pub(crate) use self::states::{Attachment, admit_change, narrow_profile};
+pub(crate) use self::states::{Attachment, admit_change, make_idle, narrow_profile};
 use crate::cm::Identifiers;
 use crate::core::Core;
 

@@ -5,6 +5,7 @@
 use softrnic_netdev::stream::StreamId;
 use softrnic_verbs::{Error, Features, QpAttr, QpState, Result, Transport};
 
+use super::handshake::ACCESS;
 use crate::core::Shared;
 use crate::profile::Profile;
 use crate::qp::Qp;
@@ -33,6 +34,11 @@ pub(crate) fn narrow_profile(profile: &mut Profile) {
     let device = &mut profile.device;
     device.features -= Features::UC | Features::UD | Features::ATOMIC_WRITE | Features::FLUSH;
     (device.max_ah, device.max_mcast_grp, device.max_mcast_qp_attach) = (0, 0, 0);
+}
+
+/// An RNIC reports a new QP as INIT, and takes receives for it.
+pub(crate) fn make_idle(qp: &mut Qp) {
+    (qp.state, qp.settings.access) = (QpState::Init, ACCESS);
 }
 
 pub(super) fn is_idle(state: QpState) -> bool {

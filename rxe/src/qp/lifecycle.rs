@@ -98,7 +98,7 @@ impl Core {
             return Err(exhausted("queue pair", "max_qp", shared.profile.device.max_qp));
         }
         let qpn = self.qp_numbers.allocate(self.qps.len(), |n| !self.qps.contains_key(&n), host)?;
-        let qp = Qp {
+        let mut qp = Qp {
             qpn,
             owner,
             pd,
@@ -117,6 +117,9 @@ impl Core {
             is_scheduled: false,
             timer: None,
         };
+        if shared.is_iwarp() {
+            crate::iwarp::make_idle(&mut qp);
+        }
         shared.pds.add_user(pd.0);
         shared.cqs.add_user(init.send_cq.0);
         shared.cqs.add_user(init.recv_cq.0);
