@@ -31,10 +31,14 @@ def test_every_byte_arrives_on_the_other_links(options):
         assert side.output == every_byte_report(1500)
 
 
-def test_every_byte_arrives_despite_faults():
+@pytest.mark.parametrize(
+    ("link", "options"),
+    [("veth-1500", ""), ("veth-9000", "--offload"), ("veth-1500", "--link kernel --offload"), ("same-host", "")],
+)
+def test_every_byte_arrives_despite_faults(link, options):
     faults = "--seed 1 --fault drop=1% --fault duplicate=1% --fault reorder=1% --fault corrupt=1%"
-    for side in talk("veth-1500", "every_byte -r -t 14", "every_byte -r -t 14 {server}", faults):
-        assert side.stdout == every_byte_report(1500, rc_only=True)
+    for side in talk(link, "every_byte -r -t 14", "every_byte -r -t 14 {server}", f"{options} {faults}"):
+        assert side.stdout == every_byte_report(1500 if link == "veth-1500" else 9000, rc_only=True)
 
 
 @pytest.fixture(scope="module", params=[SERVER, SERVER6])

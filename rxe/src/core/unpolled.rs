@@ -2,6 +2,9 @@
 
 use softrnic_netdev::Time;
 
+/// A short operation costs a wake-up just as a long one does, and so counts as this many bytes.
+const SMALLEST: usize = 4096;
+
 #[derive(Default)]
 pub(crate) struct Unpolled {
     /// When the program last prepared to sleep on a descriptor.
@@ -15,7 +18,7 @@ pub(crate) struct Unpolled {
 impl Unpolled {
     pub(crate) fn note_access(&mut self, now: Time, bytes: usize) {
         self.last_access = Some(now);
-        self.bytes += bytes as u64;
+        self.bytes += bytes.max(SMALLEST) as u64;
     }
 
     pub(crate) fn latest(&self) -> Option<Time> {

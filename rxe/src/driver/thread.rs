@@ -57,6 +57,7 @@ pub(super) struct Pacing {
     posture: Posture,
     last_poll: Option<Time>,
     idle_since: Option<Time>,
+    lingering_since: Option<Time>,
     must_stop: bool,
     /// Kept here so that a forked child closes it.
     stat: Option<Listener>,
@@ -64,12 +65,6 @@ pub(super) struct Pacing {
 
 fn is_watchful(engine: &Engine) -> bool {
     engine.core.shared.unpolled.latest().is_some_and(|last| engine.now() - last < WATCHFUL)
-}
-
-fn is_in_stream(engine: &Engine) -> bool {
-    let unpolled = &engine.core.shared.unpolled;
-    unpolled.bytes >= STREAM
-        && unpolled.last_access.is_some_and(|last| engine.now() - last < LINGER)
 }
 
 impl Pacing {
@@ -92,6 +87,16 @@ impl Pacing {
         })
     }
 
+    /// Whether the thread, which has no work, waits awake for more of a stream.
+    fn lingers(&mut self, engine: &mut Engine) -> bool {
+        let (now, unpolled) = (engine.now(), &mut engine.core.shared.unpolled);
+        if unpolled.bytes >= STREAM && now - *self.lingering_since.get_or_insert(now) >= LINGER {
+            // The sender may be waiting for this very core.
+            unpolled.bytes = 0;
+        }
+        unpolled.bytes >= STREAM
+    }
+
     /// Chooses how the thread sleeps: whether on the link, and for how long at most.
     fn choose_sleep(
         &mut self,
@@ -107,8 +112,9 @@ impl Pacing {
             return (false, Some(PARK));
         }
         let until = engine.deadline();
-        let is_busy = is_busy || is_in_stream(engine);
-        if is_busy || until.is_some_and(|until| until <= now) || engine.link.watch(true) {
+        let has_work = is_busy || until.is_some_and(|until| until <= now);
+        self.lingering_since.take_if(|_| has_work);
+        if has_work || self.lingers(engine) || engine.link.watch(true) {
             return (false, Some(Duration::ZERO));
         }
         self.posture = Posture::OnLink { until };
@@ -135,6 +141,7 @@ impl Worker {
                 posture: Posture::Awake,
                 last_poll: None,
                 idle_since: None,
+                lingering_since: None,
                 must_stop: false,
                 stat,
             });
