@@ -102,6 +102,14 @@ def test_checked_transfers_survive_two_percent_loss(hosts: tuple[Host, Host]) ->
     assert len(tshark(frames, "frame.number", where="tcp.analysis.duplicate_ack")) > 10
 
 
+@pytest.mark.parametrize(("sender", "address"), [(OFFLOAD, SERVER), (OFFLOAD, SERVER6), (KERNEL, SERVER)])
+def test_the_faster_paths_survive_loss_at_their_peer(hosts: tuple[Host, Host], sender: str, address: str) -> None:
+    # A fault rule on the sender would turn its offload off.
+    lossy = f"{SMOLTCP} --fault drop=5%,dir=in --capture loss.pcapng"
+    check_bytes(hosts[0], lossy, hosts[1], sender, f"{address} extensions")
+    assert tshark(hosts[0].directory / "loss.pcapng", "frame.number", where="frame.comment && tcp.len > 0")
+
+
 def test_a_killed_peer_is_noticed(hosts: tuple[Host, Host]) -> None:
     server = hosts[0].serve(f"softrnic run --transport iwarp {SMOLTCP} -- rping -s -a {SERVER}")
     client = hosts[1].start(f"softrnic run --transport iwarp {SMOLTCP} -- stdbuf -oL rping -c -a {SERVER} -v")
