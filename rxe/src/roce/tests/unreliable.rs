@@ -1,4 +1,5 @@
-use softrnic_verbs::{QpState, QpType};
+use softrnic_verbs::safe::Request;
+use softrnic_verbs::{AddressVector, QpState, QpType};
 use softrnic_wire::envelope::GRH_LEN;
 use softrnic_wire::roce::Deth;
 
@@ -62,4 +63,20 @@ fn ud_checks_the_qkey_and_puts_the_ip_header_before_the_data() {
         );
     }
     assert_eq!(rig.qp.device().port().unwrap().qkey_violations, 2);
+}
+
+#[test]
+fn a_datagram_has_the_hop_limit_of_its_address() {
+    let rig = Rig::new(QpOptions::new(QpType::Ud).qkey(5));
+    let (pd, own) = (rig.qp.pd(), rig.hosts[0]);
+    // The GID's index and address, and where the hop limit is in the GRH.
+    for (index, ip, place) in [(1, own.ipv4.to_ipv6_mapped(), GRH_LEN - 20 + 8), (2, own.ipv6, 7)] {
+        let mut address = AddressVector::new(index, Gid(ip.octets()));
+        address.hop_limit = 9;
+        let (ah, region) = (pd.create_ah(&address).unwrap(), pd.region(GRH_LEN).unwrap());
+        rig.qp.post_recv(0, &region).unwrap();
+        rig.qp.post(Request::send([]).to(&ah, rig.qp.qpn(), 5)).unwrap();
+        rig.fabric.run_for(MOMENT);
+        assert_eq!(region.to_vec().unwrap()[place], 9, "{ip}");
+    }
 }
