@@ -39,6 +39,10 @@ fn reth(remote: Remote, length: usize) -> Option<Reth> {
     Some(Reth { address: remote.address, rkey: remote.rkey, length: length as u32 })
 }
 
+fn write(rig: &Rig, index: u32, to: Remote, data: &[u8]) {
+    rig.send(Headers { reth: reth(to, data.len()), ..rig.headers("RC_WRITE_ONLY", index) }, data);
+}
+
 #[derive(Debug)]
 struct Packet {
     headers: Headers,

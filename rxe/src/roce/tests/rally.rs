@@ -5,23 +5,18 @@ use super::*;
 const ACK_FIRST: [&str; 2] = ["ACKNOWLEDGE", "WRITE_ONLY"];
 const ANSWER_FIRST: [&str; 2] = ["WRITE_ONLY", "ACKNOWLEDGE"];
 
-fn write(rig: &Rig, region: &Region, index: u32) {
-    let headers =
-        Headers { reth: reth(region.remote(0), 1), ..rig.headers("RC_WRITE_ONLY", index) };
-    rig.send(headers, &[index as u8]);
+/// The peer writes, and its byte lands.
+fn serve(rig: &Rig, region: &Region, index: u32) {
+    write(rig, index, region.remote(0), &[index as u8]);
     rig.fabric.run_for(MOMENT);
     assert_eq!(region.to_vec().unwrap(), [index as u8]);
 }
 
-fn names(rig: &mut Rig, span: Duration) -> Vec<&'static str> {
-    rig.outlines(span).into_iter().map(|(name, _)| name).collect()
-}
-
 /// The peer writes and the program answers. Returns what the device has sent.
 fn exchange(rig: &mut Rig, region: &Region, index: u32) -> Vec<&'static str> {
-    write(rig, region, index);
+    serve(rig, region, index);
     rig.qp.post(Request::write(region, region.remote(0))).unwrap();
-    let sent = names(rig, MOMENT);
+    let sent = rig.outlines(MOMENT).into_iter().map(|(name, _)| name).collect();
     rig.acknowledge(index, Syndrome::ACK);
     rig.fabric.run_for(MOMENT);
     rig.qp.wait_send().unwrap();
@@ -36,7 +31,7 @@ fn holding() -> (Rig, Region) {
         let expected = if index < 4 { ACK_FIRST } else { ANSWER_FIRST };
         assert_eq!(exchange(&mut rig, &region, index), expected);
     }
-    write(&rig, &region, 6);
+    serve(&rig, &region, 6);
     assert!(rig.listen(MOMENT).is_empty());
     (rig, region)
 }
@@ -45,7 +40,7 @@ fn holding() -> (Rig, Region) {
 fn without_an_answer_the_ack_leaves_soon_and_the_rally_ends() {
     let (mut rig, region) = holding();
     assert_eq!(rig.outlines(Duration::from_micros(100)), [("ACKNOWLEDGE", 6)]);
-    write(&rig, &region, 7);
+    serve(&rig, &region, 7);
     assert_eq!(rig.acknowledgements(), [(7, Syndrome::ACK)]);
 }
 

@@ -13,10 +13,6 @@ fn read(rig: &Rig, index: u32, from: Remote, length: usize) {
     rig.send(Headers { reth: reth(from, length), ..rig.headers("RC_READ_REQUEST", index) }, &[]);
 }
 
-fn write(rig: &Rig, index: u32, to: Remote, data: &[u8]) {
-    rig.send(Headers { reth: reth(to, data.len()), ..rig.headers("RC_WRITE_ONLY", index) }, data);
-}
-
 #[test]
 fn packets_that_arrive_together_get_one_ack_across_the_psn_wrap() {
     let mut rig = Rig::new(QpOptions::default());
