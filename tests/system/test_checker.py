@@ -6,9 +6,9 @@ import signal
 
 import pytest
 from harness import ROOT, Host, compile_c, pair, same_host
+from harness.checker import FOUND, assert_stock_verdict, findings
 
 EXAMPLES = ROOT / "examples/mistakes"
-FOUND = 3
 HEX = "0x[0-9a-f]+"
 transports = pytest.mark.parametrize("transport", ["roce", "iwarp"])
 
@@ -50,11 +50,6 @@ def host():
 
 def example(name):
     return compile_c(EXAMPLES / f"{name}.c")
-
-
-def findings(result):
-    """What softrnic said, less its list of leaks."""
-    return [line for line in result.stderr.splitlines() if re.match(r"softrnic: (?!leaked)", line)]
 
 
 def test_every_example_is_tested():
@@ -171,23 +166,9 @@ STOCK = [
     ("roce", "mckey -m 239.1.2.3 -b 127.0.0.1", "mckey -m 239.1.2.3 -b 127.0.0.1 -s"),
     *((transport, *commands) for transport in ("roce", "iwarp") for commands in CM_PROGRAMS),
 ]
-REUSES_ITS_CREDIT_BUFFER = ("iwarp", "ib_send_bw -F -n 100 -R", "ib_send_bw -F -n 100 -R {server}")
-STOCK.remove(REUSES_ITS_CREDIT_BUFFER)
 
 
 @pytest.mark.parametrize(("transport", "server", "client"), STOCK)
 def test_stock_programs_pass(transport, server, client):
     # Whatever `warn` would say, `fail` says too.
-    for side in same_host(server, client, f"--transport {transport} --check fail"):
-        assert not findings(side), str(side)
-
-
-def test_the_only_finding_in_ib_send_bw_on_iwarp_is_its_credit_buffer():
-    transport, *commands = REUSES_ITS_CREDIT_BUFFER
-    server, client = same_host(*commands, f"--transport {transport} --check fail", check=False)
-    assert client.status == 0 and not findings(client), str(client)
-    # Whether it changes the buffer too early depends on how its completions are batched.
-    if server.status != 0 or findings(server):
-        explanation, verdict = findings(server)
-        assert re.search(rf"RDMA_WRITE .* 4 bytes at {HEX}, was changed", explanation), str(server)
-        assert server.status == FOUND and verdict.endswith("found: buffer-changed")
+    assert_stock_verdict(*same_host(server, client, f"--transport {transport} --check fail", check=False))

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from harness import SERVER, SERVER6, Host, capture, compile_c, converse, pair, require, same_host, tshark, veth_pair
+from harness.checker import assert_stock_verdict
 
 RUN = "softrnic run --transport iwarp --check fail"
 SMOLTCP = "--netdev eth0"
@@ -41,16 +42,18 @@ def test_stock_program(program: str, path: str) -> None:
     require(client.split()[0])
     if path == "same-host":
         options = "--transport iwarp --check fail"
-        _, result = same_host(server.format("{server}"), client.format("{server}"), options, nobody=True)
+        results = same_host(server.format("{server}"), client.format("{server}"), options, nobody=True, check=False)
     else:
         with veth_pair() as (here, there):
-            _, result = converse(
+            results = converse(
                 here,
                 f"{RUN} {SMOLTCP if path == 'smoltcp' else KERNEL} -- {server.format(SERVER)}",
                 there,
                 f"{RUN} {SMOLTCP} -- {client.format(SERVER)}",
+                check=False,
             )
-    assert re.search(success, result.stdout, re.MULTILINE), result
+    assert_stock_verdict(*results)
+    assert re.search(success, results[1].stdout, re.MULTILINE), results[1]
 
 
 @pytest.mark.parametrize(
