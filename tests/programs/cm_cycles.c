@@ -20,6 +20,9 @@ struct target {
 static struct rdma_event_channel *channel;
 static uint64_t cycles;
 
+/* Keeps the peer alive through the last report: a process holds descriptors for each live peer. */
+#define CYCLES_AFTER_REPORT 2
+
 /* The first report comes once the bounded tables have filled. */
 static void report(uint64_t done)
 {
@@ -59,7 +62,7 @@ static void destroy(struct rdma_cm_id *id)
 
 static void run_client(const char *host)
 {
-    for (uint64_t cycle = 1; cycle <= cycles; cycle++) {
+    for (uint64_t cycle = 1; cycle <= cycles + CYCLES_AFTER_REPORT; cycle++) {
         struct rdma_conn_param param = {.retry_count = 7};
         struct target target;
         struct ibv_wc completion;
@@ -94,7 +97,7 @@ static void accept_request(struct rdma_cm_id *id)
 static void run_server(const char *host)
 {
     listen_on(channel, host);
-    for (uint64_t done = 0; done < cycles;) {
+    for (uint64_t done = 0; done < cycles + CYCLES_AFTER_REPORT;) {
         struct rdma_cm_event *event;
         CHECK(rdma_get_cm_event(channel, &event) == 0 && event->status == 0);
         struct rdma_cm_id *id = event->id;
