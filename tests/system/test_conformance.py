@@ -2,7 +2,8 @@
 
 import re
 
-from harness import ROOT, Host, guest_on_tap
+import pytest
+from harness import ROOT, SERVER, Host, guest_on_tap
 
 OUTCOME = re.compile(r"^(\w+::\w+) \.\.\. (passed|skipped|FAILED)", re.MULTILINE)
 
@@ -34,6 +35,14 @@ def test_the_drop_in_conforms(host: Host):
     assert len(with_outcome(output, "passed")) >= 140, output
     # Only the hardware provider lacks this, so the cases did pass through libibverbs' interface.
     assert "fast_registration::pieces_become_one_region" in with_outcome(output, "skipped")
+
+
+@pytest.mark.parametrize("link", ["raw", "kernel"])
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_an_attached_device_finds_its_own_address(hosts: tuple[Host, Host], transport: str, link: str):
+    options = f"--transport {transport} --netdev eth0 --link {link}"
+    assert f"at {SERVER}" in hosts[0].run(f"softrnic demo {options}").stdout
+    assert with_outcome(hosts[0].run(f"softrnic conformance {options} --only connections::").stdout, "passed")
 
 
 def test_an_absent_device_lists_the_others(host: Host):

@@ -104,13 +104,17 @@ impl Device {
         })
     }
 
-    /// The IP address at which peers reach the device. An iWARP device does not tell, so there it
-    /// is that of [`Self::with_address`] or else 127.0.0.1.
+    /// The IP address at which peers reach the device. An iWARP device of the kernel's does not
+    /// tell, so there it is that of [`Self::with_address`] or else 127.0.0.1.
     pub fn address(&self) -> Result<IpAddr> {
-        match self.address {
-            Some(address) => Ok(address),
-            None if self.is_iwarp()? => Ok(Ipv4Addr::LOCALHOST.into()),
-            None => Ok(self.gid()?.1.gid.ip()),
+        if let Some(address) = self.address {
+            return Ok(address);
+        }
+        match self.gid() {
+            Ok((_, entry)) if entry.gid_type == GidType::RoceV2 => Ok(entry.gid.ip()),
+            // Its one GID holds a MAC address.
+            _ if self.is_iwarp()? => Ok(Ipv4Addr::LOCALHOST.into()),
+            other => Ok(other?.1.gid.ip()),
         }
     }
 
