@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use softrnic_netdev::Link;
 use softrnic_netdev::system::{self, Attachment};
 use softrnic_verbs::{Error, Result, Transport, Verbs};
 
@@ -35,13 +36,17 @@ impl Device {
     /// Starts a device on this host.
     pub fn open(config: &Config) -> Result<Self> {
         config.validate()?;
+        let open =
+            if config.transport == Transport::Iwarp { system::open_tcp } else { system::open };
+        Self::on_link(config, open(&attachment(config))?)
+    }
+
+    /// Starts a device on a link of the kind that `config` describes.
+    pub fn on_link(config: &Config, link: Box<dyn Link>) -> Result<Self> {
         // Keys must be hard to guess even when the faults are seeded.
         let mut random = StdRng::try_from_os_rng().map_err(|error| {
             Error::new(libc::EIO, format!("no random numbers for keys: {error}"))
         })?;
-        let open =
-            if config.transport == Transport::Iwarp { system::open_tcp } else { system::open };
-        let link = open(&attachment(config))?;
         let engine = Engine::new(config, link, config.seed.unwrap_or(0), &mut random)?;
         let driver = Driver::new(&config.name, engine, Clock::Monotonic);
         let worker = Worker::start(&driver)?;

@@ -1,7 +1,6 @@
 //! iWARP: siw's captures, the rules of the protocol, and peers that break them.
 
 mod captures;
-mod conformance;
 mod lossy;
 mod rules;
 mod script;

@@ -1,7 +1,17 @@
 //! The conformance suite on our own device.
 
+mod hairpin;
+#[path = "../../../netdev/src/system/tests/namespaces.rs"]
+mod namespaces;
+mod wire;
+
 use softrnic::conformance::{Outcome, cases};
-use softrnic::{Builder, Check, Device, Fabric, Result};
+use softrnic::{Builder, Check, Device, Fabric, Result, Transport};
+
+/// What a case may need that the transport does not have.
+const ROCE_LACKS: &[&str] = &["iWARP"];
+const IWARP_LACKS: &[&str] =
+    &["InfiniBand's transport", "UC", "UD", "UC and UD", "ATOMIC_WRITE", "FLUSH"];
 
 fn quiet() -> Builder {
     Builder::new().check(Check::Off)
@@ -13,7 +23,7 @@ fn conforms(open: impl Fn() -> Result<Device>, wanted: impl Fn(&str) -> bool, la
     for case in cases().filter(|case| wanted(case.name())) {
         match case.run(open().unwrap()) {
             Outcome::Passed => passed += 1,
-            Outcome::Skipped(why) if lacks.iter().any(|lack| why.ends_with(lack)) => {}
+            Outcome::Skipped(why) if lacks.iter().any(|lack| why == format!("needs {lack}")) => {}
             outcome => problems.push(format!("{}: {outcome}", case.name())),
         }
     }
@@ -28,7 +38,7 @@ fn has_one_thread(name: &str) -> bool {
 
 #[test]
 fn roce_on_this_host() {
-    conforms(|| quiet().open(), |_| true, &["iWARP"]);
+    conforms(|| quiet().open(), |_| true, ROCE_LACKS);
 }
 
 #[test]
@@ -37,7 +47,18 @@ fn roce_in_simulation_over_ipv6() {
         let host = Fabric::new(1).add_host();
         Ok(host.open(&quiet())?.with_address(host.ipv6().into()))
     };
-    conforms(open, has_one_thread, &["iWARP"]);
+    conforms(open, has_one_thread, ROCE_LACKS);
+}
+
+#[test]
+fn iwarp_on_the_kernels_tcp() {
+    conforms(|| quiet().transport(Transport::Iwarp).open(), |_| true, IWARP_LACKS);
+}
+
+#[test]
+fn iwarp_in_simulation_with_markers() {
+    let builder = quiet().transport(Transport::Iwarp).mpa("markers=on");
+    conforms(|| Fabric::new(1).add_host().open(&builder), has_one_thread, IWARP_LACKS);
 }
 
 #[test]
