@@ -221,12 +221,15 @@ fn a_short_receive_is_a_length_error(rig: &Rig) -> Checked {
 fn operations_foreign_to_the_type_fail(rig: &Rig) -> Checked {
     rig.need(Features::UC | Features::UD)?;
     let ((local, data), target) = (rig.filled(8)?, rig.blank(8)?);
-    for (qp_type, request) in [
+    let mut foreign = vec![
         (QpType::Uc, Request::read(&local, target.remote(0))),
-        (QpType::Uc, Request::fetch_add(&local, target.remote(0), 1)),
         (QpType::Ud, Request::write(&local, target.remote(0))),
         (QpType::Ud, Request::read(&local, target.remote(0))),
-    ] {
+    ];
+    if rig.has(Features::ATOMICS) {
+        foreign.push((QpType::Uc, Request::fetch_add(&local, target.remote(0), 1)));
+    }
+    for (qp_type, request) in foreign {
         let (a, b) = rig.pair_with(&QpOptions::new(qp_type))?;
         let request = match qp_type {
             QpType::Ud => request.to(&rig.pd.ah_to(&b.endpoint()?)?, b.qpn(), 0x8000_0000),

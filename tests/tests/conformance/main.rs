@@ -62,6 +62,20 @@ fn iwarp_in_simulation_with_markers() {
 }
 
 #[test]
+fn a_profile_may_skip_cases_but_fails_none() {
+    for profile in ["connectx5", "e810", "qedr", "rxe", "siw", "strict"] {
+        for transport in [Transport::Roce, Transport::Iwarp] {
+            let builder = quiet().transport(transport).profile(profile);
+            for case in cases().filter(|case| has_one_thread(case.name())) {
+                let outcome = case.run(Fabric::new(1).add_host().open(&builder).unwrap());
+                let has_failed = matches!(outcome, Outcome::Failed(_));
+                assert!(!has_failed, "{profile} on {transport:?}: {} {outcome}", case.name());
+            }
+        }
+    }
+}
+
+#[test]
 fn a_device_that_loses_everything_fails_and_does_not_hang() {
     let case = cases().find(|case| case.name() == "transfers::long_messages").unwrap();
     let device = Fabric::new(1).add_host().open(&quiet().fault("drop=100%")).unwrap();
