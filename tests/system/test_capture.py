@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 
 import pytest
 from harness import SERVER, converse, require, tshark, wait_until
@@ -90,8 +91,11 @@ def test_rping_survives_loss_and_the_capture_shows_the_recovery(host, link, tran
         return later["source"] == packet["source"] and distance < later["tcp_length"]
 
     with_data = [packet for packet in lost if packet.get("data_length") or packet.get("tcp_length")]
-    assert with_data
     for packet in with_data:
+        assert any(covers(copy, packet) for copy in packets if not copy["comments"]), packet
+    # A lost retransmission need not be repeated: it may have been only the ACK that was missing.
+    assert first_copies(with_data)
+    for packet in first_copies(with_data):
         again = [later for later in packets if later["frame"] > packet["frame"] and covers(later, packet)]
         assert any(note["kind"] == "retransmission" for later in again for note in later["notes"]), packet
 
@@ -123,9 +127,11 @@ def test_the_capture_is_valid_after_both_programs_are_killed(host):
     server, client = rping("127.0.0.1", 10**8)
     both = [host.serve(f"{run} {server}"), host.start(f"{run} {client}")]
     wait_until(lambda: path.stat().st_size > 1_000_000, "the capture to grow")
-    host.run("kill -KILL " + " ".join(process.result().stdout.split()[0] for process in both))
+    pids = " ".join(process.result().stdout.split()[0] for process in both)
+    # Otherwise the second may learn of the first one's death, and end in good order.
+    host.run(f"kill -STOP {pids} && kill -KILL {pids}")
     for process in both:
-        assert process.wait(check=False).status != 0
+        assert process.wait(check=False).status == -signal.SIGKILL
     summary = decode(host, path)[1]
     assert summary["complete"] and len(tshark(path, "frame.number", where="infiniband")) == summary["frames"]
 
