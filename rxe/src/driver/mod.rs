@@ -4,6 +4,7 @@ mod doorbell;
 mod lifetime;
 mod thread;
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
@@ -33,6 +34,11 @@ impl Clock {
             Self::Virtual(nanos) => nanos.load(Ordering::Relaxed),
         })
     }
+}
+
+thread_local! {
+    /// Whether this thread's last poll was one of many that found nothing.
+    static OWES_A_YIELD: Cell<bool> = const { Cell::new(false) };
 }
 
 struct State {
@@ -124,6 +130,11 @@ impl Driver {
         call: impl FnOnce(&mut Engine) -> T,
         is_idle: impl FnOnce(&T) -> bool,
     ) -> T {
+        // Yielding after the look would return an "empty" that is a time slice old. Programs act
+        // on that: libfabric then takes a disconnect, and fails the sends that it has not polled.
+        if OWES_A_YIELD.take() {
+            std::thread::yield_now();
+        }
         self.has_polled.store(true, Ordering::Relaxed);
         let mut state = self.lock_last();
         let State { engine, pacing } = &mut *state;
@@ -134,11 +145,8 @@ impl Driver {
         let is_idle = !had_packets && is_idle(&result);
         // What the packets gave rise to may have taken long to send.
         let end = if had_packets { self.clock.now() } else { engine.now() };
-        let should_yield = pacing.as_mut().is_some_and(|pacing| pacing.on_poll(end, is_idle));
+        OWES_A_YIELD.set(pacing.as_mut().is_some_and(|pacing| pacing.on_poll(end, is_idle)));
         Self::release(state);
-        if should_yield {
-            std::thread::yield_now();
-        }
         result
     }
 
