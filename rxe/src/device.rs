@@ -35,10 +35,15 @@ pub(crate) fn attachment(config: &Config) -> Attachment {
 impl Device {
     /// Starts a device on this host.
     pub fn open(config: &Config) -> Result<Self> {
+        Self::on_link(config, Self::open_link(config)?)
+    }
+
+    /// Checks `config`, and opens the link that it describes in this thread's network namespace.
+    pub fn open_link(config: &Config) -> Result<Box<dyn Link>> {
         config.validate()?;
         let open =
             if config.transport == Transport::Iwarp { system::open_tcp } else { system::open };
-        Self::on_link(config, open(&attachment(config))?)
+        Ok(open(&attachment(config))?)
     }
 
     /// Starts a device on a link of the kind that `config` describes.

@@ -1,7 +1,6 @@
 //! The suite on the raw link, with and without offload.
 
 use softrnic::{Check, Device, Transport};
-use softrnic_netdev::system::{self, Attachment};
 use softrnic_rxe::Config;
 
 use crate::hairpin::Hairpin;
@@ -23,20 +22,17 @@ fn frames_and_bytes_received(host: &Namespace) -> (u64, u64) {
 
 fn conforms_across_a_veth_pair(transport: Transport, offload: bool) {
     with_hosts(|far_end, home| {
-        let (open, lacks): (fn(&_) -> _, _) = match transport {
-            Transport::Iwarp => (system::open_tcp, IWARP_LACKS),
-            _ => (system::open, ROCE_LACKS),
-        };
-        let attachment = Attachment::Raw { interface: "eth0".into(), offload };
+        let lacks = if transport == Transport::Iwarp { IWARP_LACKS } else { ROCE_LACKS };
+        let netdev = Some("eth0".into());
+        let config = Config { transport, netdev, offload, check: Check::Off, ..Config::default() };
+        let open_link = || softrnic_rxe::Device::open_link(&config).unwrap();
         home.enter();
-        let receiver = open(&attachment).unwrap();
+        let receiver = open_link();
         // The device runs where its address is foreign, so that iWARP passes the kernel's TCP by.
         far_end.run("echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind");
         // Its own TCP accepts no connection from its own address.
         let alias = (transport == Transport::Iwarp).then_some([10, 77, 0, 1].into());
-        let link = Hairpin::new(receiver, open(&attachment).unwrap(), alias);
-        let netdev = Some("eth0".into());
-        let config = Config { transport, netdev, offload, check: Check::Off, ..Config::default() };
+        let link = Hairpin::new(receiver, open_link(), alias);
         let running = softrnic_rxe::Device::on_link(&config, Box::new(link)).unwrap();
         let device = || Ok(Device::new(running.context()?));
 
