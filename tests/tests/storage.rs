@@ -10,8 +10,8 @@ use softrnic::{
     Builder, Check, Device, Fabric, Features, Integrity, IntegrityFields, Key, Protection,
     QpOptions, QueuePair, Region, Request, Result, Slice, Status, Transport,
 };
+use softrnic_rxe::profile::Profile;
 
-const PROFILES: [&str; 7] = ["default", "connectx5", "e810", "qedr", "rxe", "siw", "strict"];
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn simulated(builder: Builder) -> Result<Device> {
@@ -107,7 +107,7 @@ fn depth_is_exact(device: &Device, blocks: usize, segments: usize, integrity: bo
 
 fn depth_is_exact_under_every_profile(open: impl Fn(&str) -> Result<Device>) -> Result<()> {
     let mut random = StdRng::seed_from_u64(7);
-    for profile in PROFILES {
+    for profile in Profile::built_in_names() {
         let device = open(profile)?;
         let has_integrity = device.query()?.features.contains(Features::INTEGRITY);
         for integrity in [false, true] {

@@ -51,7 +51,7 @@ fn read(path: &Path) -> Result<String, String> {
     let refuse = |problem: &dyn std::fmt::Display| format!("profile {}: {problem}", path.display());
     let metadata = fs::metadata(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
-            let names = BUILT_IN.map(|(name, _)| name).join(", ");
+            let names = Profile::built_in_names().join(", ");
             refuse(&format!("no such profile or file; choose from {names}, or give a TOML file"))
         }
         _ => refuse(&error),

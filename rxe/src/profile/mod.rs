@@ -58,8 +58,12 @@ impl Profile {
         Ok(profile)
     }
 
+    pub fn built_in_names() -> [&'static str; BUILT_IN.len()] {
+        BUILT_IN.map(|(name, _)| name)
+    }
+
     pub fn is_built_in(name: &str) -> bool {
-        BUILT_IN.iter().any(|(known, _)| *known == name)
+        Self::built_in_names().contains(&name)
     }
 
     /// What the default profile starts from.

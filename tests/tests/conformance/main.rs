@@ -7,6 +7,7 @@ mod wire;
 
 use softrnic::conformance::{Outcome, cases};
 use softrnic::{Builder, Check, Device, Fabric, Result, Transport};
+use softrnic_rxe::profile::Profile;
 
 /// What a case may need that the transport does not have.
 const ROCE_LACKS: &[&str] = &["iWARP"];
@@ -63,7 +64,7 @@ fn iwarp_in_simulation_with_markers() {
 
 #[test]
 fn a_profile_may_skip_cases_but_fails_none() {
-    for profile in ["connectx5", "e810", "qedr", "rxe", "siw", "strict"] {
+    for profile in Profile::built_in_names() {
         for transport in [Transport::Roce, Transport::Iwarp] {
             let builder = quiet().transport(transport).profile(profile);
             for case in cases().filter(|case| has_one_thread(case.name())) {
